@@ -45,9 +45,7 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
     """Refuse a value that is not one of the choices."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(
-            f"{name} must be one of {listing(choices)}, not {value!r}.{suggestion(value, choices)}"
-        )
+        raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.{suggestion(value, choices)}")
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

@@ -35,9 +35,7 @@ def resolve_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
     if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**32:
-        raise ValueError(
-            f"random_state must be None or an integer from 0 to 2**32 - 1, not {random_state!r}."
-        )
+        raise ValueError(f"random_state must be None or an integer from 0 to 2**32 - 1, not {random_state!r}.")
     return int(random_state)
 
 

@@ -44,7 +44,7 @@ class Saveable(BaseEstimator):
         return {"params": self.get_params(deep=False), "fit": self._export() if fitted else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state["params"])
+        self.__init__(**state["params"])  # type: ignore[misc]
         if state["fit"]:
             self._restore(*state["fit"])
 
@@ -98,9 +98,7 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
             version = int(header["format_version"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{path} is cut short, or is not a model saved by lucid. Copy or save it again."
-        ) from error
+        raise ValueError(f"{path} is cut short, or is not a model saved by lucid. Copy or save it again.") from error
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this lucid reads up to {FORMAT_VERSION}. Upgrade lucid."
@@ -116,6 +114,4 @@ def load(path: str | os.PathLike[str], kinds: Mapping[str, type[Model]], device:
         model = kinds[header["kind"]](**{**header["params"], "device": device})
         return model._restore(header["state"], tensors)
     except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds a model that this lucid does not know ({error})."
-        ) from error
+        raise ValueError(f"{path} is damaged, or holds a model that this lucid does not know ({error}).") from error

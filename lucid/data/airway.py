@@ -37,9 +37,7 @@ _median_bmi = PchipInterpolator(_AGES, [13.5, 17, 17, 16.3, 15.5, 15.6, 16.8, 18
 _DEPTHS = [0, 0.07, 0.14, 0.2, 0.28, 0.36, 0.45, 0.5, 0.56, 0.6, 0.66, 0.85, 0.95, 1]
 _area = PchipInterpolator(_DEPTHS, [75, 135, 160, 175, 140, 70, 105, 120, 42, 56, 66, 70, 76, 98])
 _power = PchipInterpolator(_DEPTHS, [1.3, 1.4, 1.4, 1.5, 1.5, 1.5, 1.7, 1.7, 1.7, 1.8, 1.9, 1.9, 1.9, 1.8])
-_spread = PchipInterpolator(
-    _DEPTHS, [0.3, 0.28, 0.28, 0.33, 0.36, 0.4, 0.27, 0.25, 0.24, 0.18, *[0.16] * 3, 0.2]
-)
+_spread = PchipInterpolator(_DEPTHS, [0.3, 0.28, 0.28, 0.33, 0.36, 0.4, 0.27, 0.25, 0.24, 0.18, *[0.16] * 3, 0.2])
 
 
 def _bump(x: NDArray, centre: float | NDArray, width: float) -> NDArray:
@@ -76,9 +74,7 @@ def _scans(rng: np.random.Generator, visits: NDArray) -> pd.DataFrame:
     child = np.repeat(np.arange(len(visits)), visits)
     scans = pd.DataFrame({"child": child, "scan": pd.Series(child).groupby(child).cumcount() + 1})
     waited = pd.Series(rng.uniform(0.2, 1.2, len(child)) * (scans["scan"] > 1)).groupby(child).cumsum()
-    first = 1 / 12 + rng.beta(0.85, 1.25, len(visits)) * (
-        19 - 1 / 12 - waited.groupby(child).max().to_numpy()
-    )
+    first = 1 / 12 + rng.beta(0.85, 1.25, len(visits)) * (19 - 1 / 12 - waited.groupby(child).max().to_numpy())
     age = first[child] + waited.to_numpy()
     tall, heavy = rng.standard_normal((2, len(visits)))[:, child] + 0.2 * rng.standard_normal((2, len(child)))
     height = _median_height(age) * np.exp(0.045 * tall)

@@ -120,9 +120,7 @@ class Cohort:
         """Rows of consecutive visits at the same position: the earlier ones, and the later ones in step."""
         table = self.table.sort_values(self.scan_keys, kind="stable")
         scan = table.groupby(self.scan_keys, sort=False).ngroup()
-        keys = table[[self.subject, *([self.position] if self.position else [])]].assign(
-            _row=range(len(table))
-        )
+        keys = table[[self.subject, *([self.position] if self.position else [])]].assign(_row=range(len(table)))
         pairs = keys.assign(_scan=scan + 1).merge(keys.assign(_scan=scan), on=[*keys.columns[:-1], "_scan"])
         before, after = (table.iloc[pairs[side]].reset_index(drop=True) for side in ("_row_x", "_row_y"))
         return replace(self, table=before), replace(self, table=after)

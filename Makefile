@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export JUPYTER_PREFER_ENV_PATH := 1
+
+.PHONY: all test lab notebooks
+
+all: .venv/.installed
+	$(BIN)/lucid run -p assert_claims true -o outputs/default
+
+# Two workers of one thread each are much faster than torch's own threads on models this small.
+test: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	rm -rf build/nbval && mkdir -p build/nbval
+	for notebook in notebooks/*.ipynb; do \
+		$(BIN)/papermill --prepare-only --log-level ERROR -f params/quick.yaml $$notebook build/nbval/$${notebook##*/} || exit 1; \
+	done
+	OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/notebooks" $(BIN)/pytest -n 2 --dist loadscope --nbval-lax --nbval-current-env build/nbval
+
+lab: .venv/.installed
+	$(BIN)/jupyter lab notebooks
+
+# Rewrites the committed .ipynb files from their .py sources. ONLY="02 03" narrows it.
+notebooks: .venv/.installed
+	$(BIN)/python scripts/refresh_notebooks.py $(ONLY)
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[lab,test]"
+	touch $@

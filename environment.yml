@@ -1,0 +1,27 @@
+# conda env create -f environment.yml && conda activate lucid && lucid run
+name: lucid
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - pytorch>=2.11
+  - numpy
+  - pandas>=2.2
+  - scipy>=1.15
+  - scikit-learn>=1.6
+  - safetensors
+  - tqdm
+  - matplotlib-base>=3.10
+  - seaborn-base
+  - openpyxl
+  - pooch
+  - pyyaml
+  - ipykernel
+  - ipywidgets
+  - jupyterlab
+  - jupytext
+  - papermill
+  - pip
+  - pip:
+      - -e .[lab,test]

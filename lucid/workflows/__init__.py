@@ -1,0 +1,1 @@
+"""What joins data, models and figures: evaluation, the notebooks' helper and their runner."""

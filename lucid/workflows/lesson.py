@@ -1,0 +1,121 @@
+"""What every notebook does around its lesson: check its parameters, and keep its results."""
+
+import ast
+import json
+import os
+import platform
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from IPython.display import display
+from matplotlib.figure import Figure
+
+from lucid import __version__
+from lucid.atlas import Atlas
+from lucid.data import Cohort, load_cohort
+from lucid.device import resolve_device
+from lucid.plots import use_style
+from lucid.storage import replacing
+from lucid.workflows.parameters import READERS, read_value
+
+RECORD = "record.json"
+SKIPPED = "skipped.txt"
+
+
+def _injected(namespace: dict[str, Any]) -> list[str]:
+    """The names that papermill's injected cell has set, from the kernel's history."""
+    cells = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
+    nodes = (node for cell in cells for node in ast.walk(ast.parse(cell)))
+    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula, with an apostrophe before it."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+class Lesson:
+    """One run of one notebook.
+
+    It checks the parameters among the notebook's `globals()`, replaces each with its value in the proper
+    type, and records them in the folder `output_dir/name`, where the results go too.
+    """
+
+    def __init__(self, name: str, namespace: dict[str, Any]) -> None:
+        names = [*_injected(namespace), *(key for key in READERS if key in namespace)]
+        self.parameters = {key: read_value(key, namespace[key]) for key in names}
+        namespace.update(self.parameters)
+        # `lucid run` has the notebook write to a staging folder, and moves that into place once it is whole.
+        self.folder = Path(os.environ.get("LUCID_STAGING") or self.parameters["output_dir"]) / name
+        packages = ("torch", "numpy", "pandas", "scipy", "scikit-learn", "monotonicnetworks")
+        record = {
+            "notebook": name,
+            "parameters": self.parameters,
+            "device": str(resolve_device(self.parameters.get("device", "cpu"))),
+            "versions": {"lucid": __version__, "python": platform.python_version()} | {p: version(p) for p in packages},
+        }
+        with replacing(self.folder / RECORD) as path:
+            path.write_text(json.dumps(record, indent=2), encoding="utf-8")
+        use_style()
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+
+    def cohort(self) -> Cohort:
+        """The cohort that the parameters name."""
+        given = self.parameters
+        cohort = load_cohort(given["dataset"], tract=given["tract"]).thin(given["stride"])
+        if given.get("monotonic") is not None:
+            cohort.monotonic.clear()
+            cohort.monotonic.update(given["monotonic"])
+        print(
+            f"{cohort.title}: {len(cohort.table):,} rows in {len(cohort.scans)} scans.",
+            *cohort.notes,
+            sep="\n",
+        )
+        return cohort
+
+    def landmark(self, cohort: Cohort) -> str | None:
+        """The landmark that the parameters name, or else the cohort's last but one."""
+        name = self.parameters["landmark"] or (list(cohort.landmarks)[-2] if cohort.landmarks else None)
+        if name and not cohort.position:
+            raise ValueError(f"landmark is {name!r}, but the cohort '{cohort.title}' has no positions.")
+        cohort.locate(name)
+        return name
+
+    def atlas(self, cohort: Cohort, **changes: Any) -> Atlas:
+        """An unfitted atlas with the cohort's roles and priors, and this run's settings."""
+        settings = {key: self.parameters[key] for key in ("architecture", "max_epochs", "patience", "device")}
+        priors: dict[str, Any] = {"monotonic": cohort.monotonic, "monotonic_dependence": cohort.monotonic_dependence}
+        return Atlas(**cohort.roles | priors | settings | {"random_state": self.parameters["seed"]} | changes)
+
+    def figure(self, name: str, figure: Figure, title: str | None = None) -> None:
+        """Save a figure, and show it."""
+        if title:
+            figure.suptitle(title)
+        with replacing(self.folder / "figures" / f"{name}.png") as path:
+            figure.savefig(path)
+        display(figure)
+        plt.close(figure)
+
+    def table(self, name: str, table: pd.DataFrame, digits: int = 3) -> None:
+        """Save a table as CSV, and show it rounded."""
+        with replacing(self.folder / "tables" / f"{name}.csv") as path:
+            table.map(_inert).rename(index=_inert, columns=_inert).to_csv(path)
+        display(table.round(digits))
+
+    def claim(self, holds: Any, text: str) -> None:
+        """Say whether a claim about the default data holds in this run. With `assert_claims`, it must."""
+        if not holds and self.parameters["assert_claims"]:
+            raise AssertionError(f"Does not hold: {text}")
+        print(f"{'Holds' if holds else 'Does NOT hold in this run'}: {text}")
+
+    def require(self, applies: Any, reason: str) -> None:
+        """End the notebook here, without an error, if it does not apply to these data."""
+        if not applies:
+            (self.folder / SKIPPED).write_text(reason, encoding="utf-8")
+            print(f"This notebook does not apply: {reason}")
+            warnings.filterwarnings("ignore", "To exit")
+            raise SystemExit(0)

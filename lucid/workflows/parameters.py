@@ -1,0 +1,132 @@
+"""Every parameter that a notebook takes, and how its value is read. docs/parameters.md explains them."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lucid.checks import check_choice, check_count, suggestion
+from lucid.data.named import COHORTS
+
+Reader = Callable[[str, Any], Any]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, where YAML would silently keep the last."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [str(key.value) for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"{twice[0]!r} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def _parsed(value: Any) -> Any:
+    """papermill's -p leaves `[1, 2]` and `false` as text, and YAML does so with `1e-4`."""
+    if not isinstance(value, str):
+        return value
+    try:
+        value = yaml.load(value, _Loader)
+        return float(value) if isinstance(value, str) else value
+    except (yaml.YAMLError, ValueError):
+        return value
+
+
+def _text(name: str, value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError(f"{name} must be text, not {value!r}.")
+    return str(value)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(flag := _parsed(value), bool):
+        raise ValueError(f"{name} must be true or false, not {value!r}.")
+    return flag
+
+
+def _count(least: int = 1) -> Reader:
+    def read(name: str, value: Any) -> int:
+        number = _parsed(value)
+        number = int(number) if isinstance(number, float) and math.isfinite(number) and number % 1 == 0 else number
+        check_count(name, number, least)
+        return number
+
+    return read
+
+
+def _choice(*choices: str) -> Reader:
+    def read(name: str, value: Any) -> str:
+        check_choice(name, value, choices)
+        return value
+
+    return read
+
+
+def _optional(reader: Reader) -> Reader:
+    return lambda name, value: None if _parsed(value) in (None, "None") else reader(name, value)
+
+
+def _several(reader: Reader) -> Reader:
+    def read(name: str, value: Any) -> list[Any]:
+        items = _parsed(value)
+        if items == []:
+            raise ValueError(f"{name} is an empty list.")
+        return [reader(name, item) for item in (items if isinstance(items, list) else [items])]
+
+    return read
+
+
+def _signs(name: str, value: Any) -> dict[str, int]:
+    signs = _parsed(value)
+    if not isinstance(signs, dict) or any(isinstance(s, bool) or s not in (1, -1) for s in signs.values()):
+        raise ValueError(f"{name} must map covariates to 1 or -1, as in {{age: 1, weight: -1}}, not {value!r}.")
+    return signs
+
+
+READERS: dict[str, Reader] = {
+    "notebooks": _several(_text),
+    "output_dir": _text,
+    "assert_claims": _flag,
+    "seed": _count(0),
+    "device": _text,
+    "dataset": _choice(*COHORTS),
+    "tract": _text,
+    "stride": _count(),
+    "landmark": _optional(_text),
+    "monotonic": _optional(_signs),
+    "architecture": _choice("paper"),
+    "max_epochs": _count(),
+    "patience": _count(),
+    "als_study": _flag,
+    "toy_size": _count(100),
+    "toy_seeds": _several(_count(0)),
+}
+
+
+def read_value(name: str, value: Any) -> Any:
+    """A parameter's value in its proper type.
+
+    >>> read_value("als_study", "false"), read_value("toy_seeds", "[1, 2]")
+    (False, [1, 2])
+    """
+    if name not in READERS:
+        raise ValueError(f"No notebook has a parameter {name!r}.{suggestion(name, READERS)}")
+    return READERS[name](name, value)
+
+
+def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The checked parameters in a YAML file."""
+    try:
+        content = yaml.load(Path(path).read_bytes(), _Loader)
+    except yaml.YAMLError as error:
+        problem = " ".join(str(error).replace('in "<byte string>", ', "").split())
+        raise ValueError(f"{path} is not YAML in UTF-8 or UTF-16: {problem}") from error
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold lines of the form 'name: value'.")
+    try:
+        return {name: read_value(name, value) for name, value in content.items()}
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error

@@ -1,0 +1,281 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 02 · What is normal here, for this person, and how much do people vary?
+#
+# To call a measurement abnormal we need two numbers: what people like this one measure on average, and how much
+# they differ. LucidAtlas learns both, as sums of one term for each covariate. We build such a model by hand at
+# one place, fit `lucid.Atlas` along the whole anatomy, and then use it on real patients.
+#
+# **You need** notebook 01, and to have seen a PyTorch training loop. **It runs** in about a minute.
+# The default cohort is **simulated**; the ALS study at the end is real.
+
+# %% tags=["parameters"]
+dataset = "airway"
+tract = "Right Corticospinal"
+stride = 4  # use every stride-th position
+landmark = None  # None: the cohort's last but one, the subglottis for the airway
+monotonic = None  # None: the cohort's own priors
+architecture = "paper"
+max_epochs = 80
+patience = 30
+als_study = True
+device = "auto"
+seed = 0
+assert_claims = False
+output_dir = "outputs/interactive"
+
+# %%
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import lucid
+from lucid import metrics, plots
+from lucid.data import airway_truth, load_cohort
+from lucid.splits import subject_folds
+from lucid.workflows import evaluation
+from lucid.workflows.lesson import Lesson
+
+lesson = Lesson("02_atlas_training", globals())
+cohort = lesson.cohort()
+landmark = lesson.landmark(cohort)
+train, test = cohort.split(seed)
+
+# %% [markdown]
+# ## One spread for everyone?
+#
+# Start at a single landmark, with the usual recipe: regress $y$ on the covariates, and take the residuals'
+# standard deviation as the spread. A 90% interval should then hold 90% of the people, of whatever age.
+
+# %%
+here = train.at(landmark).complete()
+c = here.table[cohort.numeric].pipe(lambda t: (t - t.mean()) / t.std()).to_numpy()
+y = ((here.y - here.y.mean()) / here.y.std()).to_numpy()
+
+design = np.c_[np.ones(len(c)), c]
+residual = y - design @ np.linalg.lstsq(design, y)[0]
+
+first = cohort.numeric[0]
+thirds = pd.qcut(here.table[first].rank(method="first"), 3, labels=["lowest", "middle", "highest"]).to_numpy()
+covered = pd.DataFrame({"one spread": pd.Series(residual / residual.std()).groupby(thirds).agg(metrics.coverage, 0.9)})
+covered.loc[["lowest", "middle", "highest"]].rename_axis(f"third of {first}").round(2)
+
+# %% [markdown]
+# For the simulated airways the interval is too wide for small children, whose narrowings it would miss, and too
+# tight for large ones, who would get false alarms. The spread has to depend on the covariates as well.
+#
+# ## An additive mean and an additive variance
+#
+# LucidAtlas gives each covariate $c_i$ a small network with two outputs, and adds them up (Eq. 3):
+#
+# $$y \mid c, x \sim \mathcal N\big(f^m, f^v\big), \qquad f^m = \sum_i f_i^m(c_i, x), \qquad
+# f^v = \sum_i f_i^v(c_i, x).$$
+#
+# A softplus keeps each $f_i^v$ positive. No network sees two covariates, so each can be drawn as a curve. At one
+# landmark $x$ is fixed, and the model is this:
+
+# %%
+torch.manual_seed(seed)
+f = nn.ModuleList(nn.Sequential(nn.Linear(1, 8), nn.GELU(), nn.Linear(8, 2)) for _ in cohort.numeric)
+
+
+def moments(c):
+    terms = torch.stack([f_i(c[:, [i]]) for i, f_i in enumerate(f)])
+    return terms[..., 0].sum(0), nn.functional.softplus(terms[..., 1]).sum(0)
+
+
+# %% [markdown]
+# We train it on the negative log-likelihood, or NLL (Eq. 4). Its first part punishes a wide variance, and its
+# second a residual that is large for the variance claimed.
+#
+# $$\mathcal L = \tfrac12 \log(2\pi f^v) + \frac{(y - f^m)^2}{2 f^v}$$
+
+
+# %%
+def nll(y, f_m, f_v):
+    return 0.5 * torch.log(2 * torch.pi * f_v) + (y - f_m) ** 2 / (2 * f_v)
+
+
+c, y = torch.tensor(c).float(), torch.tensor(y).float()
+optimizer = torch.optim.Adam(f.parameters(), lr=0.01)
+for _ in range(200):
+    optimizer.zero_grad()
+    nll(y, *moments(c)).mean().backward()
+    optimizer.step()
+
+# %% [markdown]
+# A **z-score**, $z = (y - f^m) / \sqrt{f^v}$, says how many of their own standard deviations a person lies from
+# the mean. Read backwards it is $y = f^m + \sqrt{f^v}\,\epsilon$; the paper's Eq. 8 leaves out the square root.
+
+# %%
+f_m, f_v = (part.detach() for part in moments(c))
+covered["learned spread"] = pd.Series((y - f_m) / f_v.sqrt()).groupby(thirds).agg(metrics.coverage, 0.9)
+lesson.table("coverage", covered.loc[["lowest", "middle", "highest"]].rename_axis(f"third of {first}"), 2)
+
+gap = (covered - 0.9).abs().mean()
+lesson.claim(gap["learned spread"] < gap["one spread"], "a learned spread covers the thirds more evenly.")
+
+# %% [markdown]
+# Those figures are on the training data, and a longer run would overfit. Time for a model with validation.
+#
+# ## The whole anatomy
+#
+# `lucid.Atlas` gives each term the position too. It holds back some subjects to decide when to stop, fills
+# empty covariates (notebook 03), and takes prior knowledge such as "the area grows with age" (notebook 04).
+
+# %%
+atlas = lucid.Atlas(
+    position=cohort.position,
+    subject=cohort.subject,
+    visit=cohort.visit,
+    monotonic=cohort.monotonic,
+    architecture=architecture,
+    max_epochs=max_epochs,
+    patience=patience,
+    device=device,
+    random_state=seed,
+).fit(train.X, train.y)
+
+figure, [[ax]] = plots.grid(size=(5, 3))
+plots.history(ax, atlas)
+lesson.figure("history", figure, cohort.title)
+
+# %% [markdown]
+# The two curves come from different people, so they need not be at one level. What matters is where the
+# held-back curve stops falling.
+#
+# It is the model that we built. For any row, an intercept plus each covariate's `effect` gives the mean and the
+# variance, and our `nll` gives minus its `log_prob`. A term is only fixed up to a function of position, since
+# one could add a curve to one term and take it from another. So `effect` is centred on the training scans, and
+# `intercept` holds the rest.
+
+# %%
+row = test.at(landmark).complete().table.iloc[[0]]
+at = cohort.locate(landmark)
+parts = {"intercept": atlas.intercept(at)} | {name: atlas.effect(name, row[name], at) for name in cohort.covariates}
+parts = pd.DataFrame({name: part.iloc[0][["mean", "variance"]] for name, part in parts.items()}).T.astype(float)
+lesson.table("one_row", parts, 4)
+
+f_m, f_v = torch.tensor(parts.sum().to_numpy())
+by_hand = nll(row[cohort.response].item(), f_m, f_v)
+assert np.isclose(by_hand, -atlas.log_prob(row, row[cohort.response])[0], atol=1e-4)
+
+# %% [markdown]
+# ## Three people that it has not seen
+#
+# Each panel is a test scan, with the band that the atlas predicts from the covariates alone.
+
+# %%
+if cohort.position:
+    scans = test.complete().scans.sort_values(first)
+    figure, axes = plots.grid(1, 3, size=(3.8, 3), sharey=True)
+    for ax, share in zip(axes[0], [0.1, 0.5, 0.9], strict=True):
+        scan = scans.iloc[[int(share * len(scans))]]
+        along = scan.merge(pd.DataFrame({cohort.position: cohort.positions}), how="cross")
+        plots.band(ax, cohort.positions, *atlas.predict(along, return_std=True))
+        own = (test.table[cohort.scan_keys] == scan[cohort.scan_keys].iloc[0]).all(axis=1)
+        plots.profiles(ax, test[own], "other", "this scan", alpha=1)
+        if cohort.simulated:
+            ax.plot(cohort.positions, airway_truth(along).mean(), "k--", linewidth=1, label="true mean")
+        ax.set_title(f"{first} {scan[first].item():.1f}")
+    axes[0, 0].legend()
+else:
+    mean, std = atlas.predict(test.X, return_std=True)
+    figure, [[ax]] = plots.grid(size=(6, 3.5))
+    ax.errorbar(test.table[first], mean, 2 * std, fmt="_", alpha=0.4, label="atlas ± 2 SD")
+    ax.scatter(test.table[first], test.y, s=10, color=plots.COLOURS["other"], zorder=3, label="test scan")
+    ax.set(xlabel=cohort.label(first), ylabel=cohort.label(cohort.response))
+    ax.legend()
+lesson.figure("test_scans", figure, cohort.title)
+
+# %% [markdown]
+# The atlas doesn't try to follow a scan's wiggles. It says how far such wiggles normally go.
+#
+# ## How good is it?
+#
+# The paper uses three scores, and lower is better for each. **MARPD** judges the mean. **NLL** judges mean and
+# spread together, in the response's units. **ECE** is the average gap between the level of a central interval
+# and the share of the rows that it holds.
+
+# %%
+scores = evaluation.by_landmark(atlas, test)
+lesson.table("scores", scores)
+
+if cohort.simulated:
+    true_nll = -airway_truth(test.table).logpdf(test.y).mean()
+    print(f"NLL of the true model: {true_nll:.3f}")
+    lesson.claim(scores.loc["overall", "NLL"] < true_nll + 0.3, "the atlas is within 0.3 nats of the truth.")
+
+# %% [markdown]
+# A landmark's row rests on one value a scan, from few people, so expect its ECE to be noisy. Most of the MARPD
+# is real variation between people, which no model can remove.
+#
+# The atlas goes into one file, which holds no training rows and runs no code when it is opened.
+
+# %%
+atlas.save(lesson.folder / "atlas.safetensors")
+reopened = lucid.load(lesson.folder / "atlas.safetensors", device=device)
+assert np.allclose(reopened.z_score(test.X, test.y), atlas.z_score(test.X, test.y))
+
+# %% [markdown]
+# ## Real patients: where does ALS damage the motor tract?
+#
+# Amyotrophic lateral sclerosis destroys motor neurons, whose fibres run down the corticospinal tract. Sarica et
+# al. (2017) measured fractional anisotropy (FA), which falls when fibres are lost, at 100 nodes along it in 24
+# patients and 24 controls. We fit an atlas to the controls and score the patients.
+#
+# There is a trap. Controls scored by an atlas that was fitted to them look more normal than any newcomer would,
+# which flatters the contrast. So we fit five atlases, each without one fold of the controls. Each scores that
+# fold, and one fold of the patients.
+
+# %%
+if als_study:
+    als = load_cohort("als", tract="Right Corticospinal")
+    controls, patients = als[als.table["group"] != "ALS"], als[als.table["group"] == "ALS"]
+    patient_fold = subject_folds(patients.table["subject"])
+    z = pd.Series(np.nan, als.table.index)
+    for k, (fitted, unseen) in enumerate(evaluation.cross_fit(lesson.atlas(als), controls)):
+        for people in (unseen, patients[patient_fold == k]):
+            z[people.table.index] = fitted.z_score(people.X, people.y)
+
+# %%
+if als_study:
+    figure, [[ax]] = plots.grid(size=(7, 3.2))
+    plots.deviations(ax, controls, z[controls.table.index], "controls, out of sample", "other")
+    plots.deviations(ax, patients, z[patients.table.index], "ALS")
+    ax.legend()
+    lesson.figure("als", figure, als.title)
+
+    mean_z = z.groupby([als.table["node"], als.table["group"] == "ALS"]).mean().unstack()
+    worst = (mean_z[True] - mean_z[False]).idxmin()
+    print(
+        f"At node {worst} the patients' mean z is {mean_z[True][worst]:.1f}, the controls' {mean_z[False][worst]:.1f}."
+    )
+    lesson.claim(25 <= worst <= 47, "the patients deviate most about a third of the way along the tract.")
+
+# %% [markdown]
+# Read the gap between the curves: the patients dip below the controls over one stretch.
+# The atlas never saw a
+# patient: it finds a disease only as a departure from health. The bands hold for one node at a time, so a brief
+# excursion somewhere among a hundred nodes means little.
+#
+# ## Recap
+#
+# - An atlas predicts a distribution. Its mean and its variance are each a sum of one term a covariate.
+# - The NLL trains both, and z-scores put every person and position on one scale.
+# - Score people out of sample, the reference group included.
+#
+# **Limits.** The terms can't express an interaction between two covariates. Positions are scored one by one, and
+# the atlas doesn't know that neighbours go together. It describes people like those it was fitted to.
+#
+# It is tempting to read a term as "how the airway changes with age". Notebook 03 shows why that is wrong.

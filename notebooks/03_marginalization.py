@@ -1,0 +1,281 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 03 · Why does a covariate's own curve mislead?
+#
+# An additive model hands us one curve for age, and it is tempting to read it as a growth chart. But that curve
+# is what age adds *while height and weight stay fixed*, and no child grows like that. To get the chart we must
+# average over the other covariates as they really occur at each age. This is **marginalization**.
+#
+# We meet it in a toy with exact answers, then in a cohort, and finally use it to fill empty cells.
+#
+# **You need** notebook 02, and conditional expectations. **It runs** in about two minutes.
+# The toy and the default cohort are **simulated**.
+
+# %% tags=["parameters"]
+dataset = "airway"
+tract = "Right Corticospinal"
+stride = 4  # use every stride-th position
+landmark = None  # None: the cohort's last but one, the subglottis for the airway
+monotonic = None  # None: the cohort's own priors
+architecture = "paper"
+max_epochs = 80
+patience = 30
+toy_size = 2000
+toy_seeds = [0, 1, 2]
+device = "auto"
+seed = 0
+assert_claims = False
+output_dir = "outputs/interactive"
+
+# %%
+import numpy as np
+import pandas as pd
+
+import lucid
+from lucid import plots
+from lucid.data import airway_truth, simulate_airway, simulate_toy
+from lucid.data.toy import LOOSENESS, TIES
+from lucid.workflows import evaluation
+from lucid.workflows.lesson import Lesson
+
+lesson = Lesson("03_marginalization", globals())
+
+# %% [markdown]
+# ## A toy
+#
+# Let $y = \sin c_1 + c_2 + \epsilon$, with $c_1$ uniform on $[-2, 2]$ and noise of standard deviation 0.1. We
+# keep that formula, and change only how $c_2$ is tied to $c_1$: not at all, loosely ($c_2 = e^{c_1}$ plus noise),
+# or exactly ($c_2 = e^{c_1}$).
+
+# %%
+toys = {tie: simulate_toy(tie, n=toy_size, seed=seed) for tie in TIES}
+
+
+def fit_toy(toy, random_state):
+    settings = {"max_epochs": 150, "patience": 150, "batch_size": 256} if architecture == "paper" else {}
+    atlas = lucid.Atlas(architecture=architecture, device=device, random_state=random_state, **settings)
+    return atlas.fit(toy[["c1", "c2"]], toy["y"])
+
+
+fits = {tie: fit_toy(toy, toy_seeds[0]) for tie, toy in toys.items()}
+
+# %% [markdown]
+# If we know only $c_1$, what should we expect of $y$? By Eq. 6, its own term plus the average of the other:
+#
+# $$\mathrm E[y \mid c_1] = f_1(c_1) + \int f_2(c_2)\, p(c_2 \mid c_1)\, dc_2 .$$
+#
+# Under independence the integral is a constant. For $c_2$ that constant is $\mathrm E[\sin c_1]$, which in
+# general is not the $\sin \mathrm E[c_1]$ of the paper's Eq. S.19; here both happen to be zero. Under the exact
+# tie we get $\sin c_1 + e^{c_1}$ and $c_2 + \sin \log c_2$ (S.22, S.23). The loose tie needs Bayes' rule on a grid.
+
+# %%
+grids = {"c1": np.linspace(-2, 2, 101), "c2": np.exp(np.linspace(-2, 2, 101))}
+c1, c2 = grids.values()
+posterior = np.exp(-0.5 * ((c2[:, None] - np.exp(c1)) / LOOSENESS) ** 2)  # p(c1 | c2), up to a factor
+
+exact = {
+    "independent": {"c1": np.sin(c1) + np.sinh(2) / 2, "c2": c2},
+    "loose": {"c1": np.sin(c1) + np.exp(c1), "c2": c2 + posterior @ np.sin(c1) / posterior.sum(1)},
+    "exact": {"c1": np.sin(c1) + np.exp(c1), "c2": c2 + np.sin(np.log(c2))},
+}
+
+# %%
+figure, axes = plots.grid(2, 3, sharey=True)
+errors = pd.DataFrame(index=list(grids), columns=TIES, dtype=float)
+for column, (tie, fit) in zip(axes.T, fits.items(), strict=True):
+    for ax, (name, values) in zip(column, grids.items(), strict=True):
+        curve, own = fit.marginal(name, values), fit.effect(name, values)["mean"] + fit.intercept()["mean"][0]
+        ax.scatter(toys[tie][name], toys[tie]["y"], s=2, color="0.75")
+        plots.band(ax, values, curve["mean"], curve["std"], "learned marginal")
+        ax.plot(values, own, color=plots.COLOURS["other"], label="own effect")
+        ax.plot(values, exact[tie][name], "k--", linewidth=1, zorder=4, label="exact marginal")
+        ax.set(xlabel=name, ylabel="y", title=f"tie: {tie}")
+        errors.loc[name, tie] = np.sqrt(np.mean((curve["mean"] - exact[tie][name]) ** 2))
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+lesson.figure("toy", figure, "The simulated toy")
+
+lesson.table("toy_rmse", errors.rename_axis("RMSE of the marginal"))
+lesson.claim(errors["exact"].max() < 0.05, "under the exact tie, both marginals are within 0.05 of S.22 and S.23.")
+
+# %% [markdown]
+# In the left column the own effect runs through the data. In the others it doesn't, although the formula for $y$
+# is the same. Only the marginal follows the dots.
+#
+# ## Under an exact tie, the terms mean nothing
+#
+# The paper says that the network learns $\sin c_1$ and $c_2$. It can't know to. If $c_2 = e^{c_1}$, then for any
+# function $h$ the terms $f_1 + h(c_1)$ and $f_2 - h(\log c_2)$ fit equally well. We refit with other seeds.
+
+# %%
+refits = [fits["exact"], *(fit_toy(toys["exact"], other) for other in toy_seeds[1:])]
+effects = np.array([fit.effect("c1", c1)["mean"] for fit in refits])
+marginals = np.array([fit.marginal("c1", c1)["mean"] for fit in refits])
+
+figure, [[left, right]] = plots.grid(1, 2, size=(4.2, 3))
+for ax, curves, truth in ((left, effects, np.sin(c1)), (right, marginals, exact["exact"]["c1"])):
+    ax.plot(c1, curves.T, label=[f"seed {s}" for s in toy_seeds])
+    ax.plot(c1, truth, "k--", linewidth=1, label="truth")
+left.set(xlabel="c1", ylabel="own effect on y")
+right.set(xlabel="c1", ylabel="marginal mean of y")
+right.legend()
+lesson.figure("toy_seeds", figure, "The simulated toy with c2 = exp(c1)")
+
+lesson.claim(np.abs(effects - np.sin(c1)).mean() > 0.1, "the own effects miss sin(c1), though the marginals agree.")
+
+# %% [markdown]
+# ## How the covariates depend on one another
+#
+# Now the cohort. The integral needs $p(c_k \mid c_i)$, so the atlas learns that too. In the paper a network
+# $g_i(c_i)$ gives the mean and full covariance of a normal distribution over the other $N - 1$ covariates. (Over
+# all $N$, as its text has it, the distribution would be singular.) `lucid` also keeps every draw within what was
+# seen in training, so that no child has a negative weight.
+
+# %%
+cohort = lesson.cohort()
+landmark = lesson.landmark(cohort)
+train, test = cohort.split(seed)
+atlas = lesson.atlas(cohort).fit(train.X, train.y)
+
+# %%
+names = cohort.numeric
+if len(names) > 1:
+    figure, axes = plots.grid(len(names) - 1, len(names), size=(3.2, 2.4))
+    for column, given in zip(axes.T, names, strict=True):
+        for ax, name in zip(column, [other for other in names if other != given], strict=True):
+            plots.conditional(ax, atlas, train, test, name, given)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    lesson.figure("conditionals", figure, f"{cohort.title}: each covariate given another")
+
+# %% [markdown]
+# These are the paper's Figs. S.11 and S.12. A narrow band means that one covariate nearly fixes the other.
+#
+# ## A marginal, by hand
+#
+# To know the response among, say, children of one age, invent many such children and ask the atlas about each.
+# The mean is the mean of their means (Eq. 9). The variance has two parts (Eq. 10):
+#
+# $$\mathrm{Var}(y \mid c_i, x) = \underbrace{\mathrm E[f^v(c, x) \mid c_i]}_{\text{expected variance}}
+# + \underbrace{\mathrm{Var}(f^m(c, x) \mid c_i)}_{\text{variance of the mean}} .$$
+#
+# Children of the same age, height and weight differ; and children of one age differ in height and weight.
+
+# %%
+first, at = names[0], cohort.locate(landmark)
+value = train.scans[first].median()
+people = atlas.sample_covariates(first, value, n=20_000)
+f_m, std = atlas.predict(people.assign(**({cohort.position: at} if cohort.position else {})), return_std=True)
+
+by_hand = pd.Series({"mean": f_m.mean(), "expected_variance": np.mean(std**2), "variance_of_mean": f_m.var()})
+by_lucid = atlas.marginal(first, [value], at).iloc[0][by_hand.index].astype(float)
+assert np.allclose(by_hand, by_lucid, rtol=[0.01, 0.03, 0.15], atol=1e-9)  # up to the sampling error
+lesson.table("by_hand", pd.DataFrame({"by hand": by_hand, "atlas.marginal": by_lucid}), 5)
+
+# %% [markdown]
+# The paper expands the second part into variances and pairwise covariances (Eq. 12 to 14), which costs
+# $O(LN^2)$ for $L$ draws. Taking the variance of the sum, as we did, is the same number at $O(LN)$. Any model
+# can be averaged with $L$ draws like this; the paper's $O(L^N)$ for a black box is the cost of a grid.
+#
+# ## Three readings of one atlas
+#
+# For each covariate we draw its own effect, the marginal that ignores dependence by drawing the others from the
+# whole cohort, and the proper marginal. This is the paper's Fig. 2; change `landmark` for Figs. S.7 to S.9.
+
+# %%
+figure, axes = plots.grid(len(names), 3, size=(3.4, 2.5), sharey=True)
+for row, name in zip(axes, names, strict=True):
+    for ax, view in zip(row, ["effect", "independent", "marginal"], strict=True):
+        plots.covariate_view(ax, atlas, train, test, name, landmark, view)
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+lesson.figure("three_readings", figure, cohort.title + (f", at the {landmark}" if landmark else ""))
+
+# %% [markdown]
+# For the simulated airways the first two columns are too flat, because each covariate gets only its share of the
+# growth. The middle one is also too wide: it pairs infants' ages with teenagers' weights. The NLL of the test
+# scans under each marginal puts numbers on that (Tables 4 and S.11).
+
+# %%
+nll = pd.DataFrame(
+    {
+        (name, "considered" if dependence else "ignored"): evaluation.marginal_nll(atlas, test, name, dependence)
+        for name in cohort.covariates
+        for dependence in (False, True)
+    }
+).T.rename_axis(["covariate", "dependence"])
+lesson.table("marginal_nll", nll)
+
+overall = nll["overall"].unstack()
+lesson.claim((overall["considered"] < overall["ignored"]).all(), "considering dependence lowers every overall NLL.")
+
+# %% [markdown]
+# With the marginal we can draw the chart that we wanted, along the whole anatomy (Fig. S.6). Each panel shows
+# the scans nearest to its value. For the simulator we get the truth by averaging over many fresh children.
+
+# %%
+if cohort.position:
+    values = train.scans[first].quantile([0.1, 0.5, 0.9]).round(1)
+    reach = 0.1 * train.scans[first].std()
+    fresh = simulate_airway(n_children=5000, n_depths=2, crop=False, seed=1).scans.dropna()
+    figure, axes = plots.grid(1, 3, size=(3.8, 3), sharey=True)
+    for ax, value in zip(axes[0], values, strict=True):
+        curve = atlas.marginal(first, [value], cohort.positions)
+        plots.band(ax, cohort.positions, curve["mean"], curve["std"], "marginal")
+        for part, name in ((train, "train"), (test, "test")):
+            plots.profiles(ax, part[(part.table[first] - value).abs() <= reach], name, name)
+        if cohort.simulated:
+            alike = fresh[(fresh["age"] - value).abs() < 0.2].merge(curve["depth"], how="cross")
+            true_mean = airway_truth(alike).mean().reshape(-1, len(curve)).mean(0)
+            ax.plot(cohort.positions, true_mean, "k--", linewidth=1, zorder=4, label="true mean")
+        ax.set_title(f"{first} {value:g}")
+    axes[0, 0].legend()
+    lesson.figure("growth_chart", figure, cohort.title)
+
+# %% [markdown]
+# ## Filling empty cells
+#
+# The same conditionals can fill a missing covariate. The paper's rule (section 3.4.1) asks each observed
+# covariate for its prediction, and trusts the one with the smallest variance. We hide a covariate that we know,
+# and apply the rule to one scan.
+
+# %%
+hidden = cohort.scans[names].isna().sum().idxmax()
+known = test.complete().scans
+others = [name for name in cohort.covariates if name != hidden]
+
+offers = pd.concat({name: atlas.conditional(hidden, name, known[name].iloc[:1]).iloc[0] for name in others}, axis=1)
+offers = offers.loc[["mean", "std"]].T.astype(float)
+lesson.table("offers", offers.rename_axis(f"{hidden}, predicted from"), 2)
+
+filled = atlas.impute(known.assign(**{hidden: np.nan}))[hidden]
+print(f"Filled with {filled.iloc[0]:.1f}; it really was {known[hidden].iloc[0]:.1f}.")
+
+# %%
+rmse = {
+    "imputed": np.sqrt(np.mean((filled - known[hidden]) ** 2)),
+    "training mean": np.sqrt(np.mean((train.scans[hidden].mean() - known[hidden]) ** 2)),
+}
+lesson.table("imputation", pd.Series(rmse).to_frame(f"RMSE of {cohort.label(hidden)}"), 2)
+lesson.claim(rmse["imputed"] < rmse["training mean"] / 3, "imputation has under a third of the mean's error.")
+
+# %% [markdown]
+# `fit` does this by itself, so incomplete scans still count in training.
+#
+# ## Recap
+#
+# - A covariate's own effect holds the others fixed. Under strong dependence it is barely determined.
+# - Its marginal lets the others follow. That is the curve to hold against data, and to print as a chart.
+# - The marginal's variance is the expected variance plus the variance of the mean.
+#
+# **Limits.** Neither curve is causal. A marginal depends on how the covariates go together in this cohort, and
+# is summarised by two moments even where it is skewed. Imputation assumes that people with an empty cell
+# resemble those without, given the rest; in OASIS they don't, since the young were never tested for dementia.
+#
+# If the data can't decide between the terms, prior knowledge might. That is notebook 04.

@@ -1,0 +1,199 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 04 · What does prior knowledge buy, and what does a wrong prior cost?
+#
+# Notebook 03 showed that dependent covariates can trade their effects. A model may then claim that airways shrink
+# as children gain weight, and make up for it with height. We know better, and can build that knowledge in so
+# that no data set and no optimiser can break it.
+#
+# **You need** notebooks 02 and 03. **It runs** in about two minutes. The default cohort is **simulated**.
+
+# %% tags=["parameters"]
+dataset = "airway"
+tract = "Right Corticospinal"
+stride = 4  # use every stride-th position
+landmark = None  # None: the cohort's last but one, the subglottis for the airway
+monotonic = None  # None: the cohort's own priors
+architecture = "paper"
+max_epochs = 80
+patience = 30
+device = "auto"
+seed = 0
+assert_claims = False
+output_dir = "outputs/interactive"
+
+# %%
+import numpy as np
+import pandas as pd
+import torch
+
+from lucid import plots
+from lucid.atlas.networks import Monotone
+from lucid.splits import hold_back
+from lucid.workflows import evaluation
+from lucid.workflows.lesson import Lesson
+
+lesson = Lesson("04_monotonic_priors", globals())
+cohort = lesson.cohort()
+lesson.require(cohort.monotonic, "the cohort has no monotonic priors. Give some with the parameter `monotonic`.")
+landmark = lesson.landmark(cohort)
+train, test = cohort.split(seed)
+
+# %% [markdown]
+# ## A model that knows nothing
+#
+# We fit without priors, and check each term along every position for steps in the direction that we believe to
+# be impossible.
+
+
+# %%
+def wrong_way(atlas):
+    """For each prior, the share of the small steps in its covariate that move the mean against it."""
+    shares = {}
+    for name, sign in cohort.monotonic.items():
+        values = np.linspace(train.scans[name].min(), train.scans[name].max(), 40)
+        effect = atlas.effect(name, values, cohort.positions)["mean"].to_numpy().reshape(40, -1)
+        shares[name] = np.mean(sign * np.diff(effect, axis=0) < -1e-5 * np.ptp(effect))
+    return pd.Series(shares)
+
+
+free = lesson.atlas(cohort, monotonic=None).fit(train.X, train.y)
+wrong_way(free).to_frame("steps the wrong way").round(2)
+
+# %% [markdown]
+# ## Monotone by construction
+#
+# Since the mean is additive, it rises with $c_j$ exactly when that one term does (Eq. 5):
+#
+# $$\frac{\partial f^m}{\partial c_j} = \frac{\partial f_j^m(c_j, x)}{\partial c_j} \ge 0 .$$
+#
+# The paper gets there with a trick of Kitouni et al. (2023). Take a network $h$ whose slope in $c$ stays within
+# $[-1, 1]$. Then $h(c, x) + c$ has a slope within $[0, 2]$, and is free in $x$. Three steps bound the slope:
+#
+# 1. No weight of the first layer exceeds 1 in size, so no hidden unit moves faster than $c$.
+# 2. The activation only sorts pairs of units (GroupSort), which changes no speed.
+# 3. The sizes of the second layer's weights sum to at most 1.
+
+
+# %%
+def monotone(u, W1, b1, W2, b2):
+    hidden = u @ W1.clamp(-1, 1).T + b1
+    hidden = hidden.unflatten(1, (-1, 2)).sort().values.flatten(1)
+    h = hidden @ (W2 / W2.abs().sum().clamp(min=1)).T + b2
+    return h + u[:, :1]
+
+
+# %% [markdown]
+# It holds for *any* weights, so we try it on wild random ones. It is also what `lucid` computes.
+
+# %%
+torch.manual_seed(seed)
+layer = Monotone(inputs=2, signs=[+1], gain=1.0).requires_grad_(False)
+weights = [
+    tensor.normal_(0, 3)
+    for linear in (layer.h[0], layer.h[2])
+    for tensor in (linear.parametrizations.weight.original, linear.bias)
+]
+c = torch.linspace(-10, 10, 400)
+u = torch.stack([c, torch.full_like(c, 0.5)], dim=1)
+
+assert torch.allclose(monotone(u, *weights), layer(u), atol=1e-4)
+assert (monotone(u, *weights).diff(dim=0) >= 0).all()
+
+# %% [markdown]
+# A slope of at most 2 is too gentle for some anatomy, so `lucid` multiplies the result by a learned positive gain.
+#
+# ## The same atlas, with the priors
+#
+# We fit it with the priors, and once more with each of them reversed, to see what a mistake costs.
+
+# %%
+reverse = {name: -sign for name, sign in cohort.monotonic.items()}
+priors = {"no prior": None, "prior": cohort.monotonic, "wrong prior": reverse}
+atlases = {"no prior": free} | {
+    name: lesson.atlas(cohort, monotonic=priors[name]).fit(train.X, train.y) for name in ["prior", "wrong prior"]
+}
+
+violations = pd.DataFrame({name: wrong_way(atlas) for name, atlas in atlases.items()})
+lesson.table("steps_the_wrong_way", violations, 2)
+assert (violations["prior"] == 0).all()
+lesson.claim(violations["no prior"].max() > 0, "without a prior, some term goes the wrong way somewhere.")
+
+# %% [markdown]
+# Here are the own effects and the marginals at one landmark, without and with the priors (the paper's Figs. 3
+# and S.10).
+
+# %%
+panels = [(label, view) for label in ["no prior", "prior"] for view in ["effect", "marginal"]]
+figure, axes = plots.grid(len(cohort.monotonic), 4, size=(2.9, 2.5), sharey=True)
+for row, name in zip(axes, cohort.monotonic, strict=True):
+    for ax, (label, view) in zip(row, panels, strict=True):
+        plots.covariate_view(ax, atlases[label], train, test, name, landmark, view)
+        ax.set_title(f"{label}: {ax.get_title()}")
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+lesson.figure("priors", figure, cohort.title + (f", at the {landmark}" if landmark else ""))
+
+# %% [markdown]
+# Compare columns one and three, then two and four. The prior changes how the effect is shared out, and hardly
+# touches the marginals, which the data had already settled.
+#
+# ## What it buys, and what it costs
+#
+# Prior knowledge should matter most when data are scarce. We score all three atlases on the test subjects, and
+# again after fitting them to a quarter of the training subjects.
+
+# %%
+n_people = train.scans[cohort.subject].nunique()
+few = train[hold_back(train.table[cohort.subject], max(0.25, 20 / n_people), seed)]
+small = {name: lesson.atlas(cohort, monotonic=prior).fit(few.X, few.y) for name, prior in priors.items()}
+
+scores = pd.DataFrame(
+    {
+        (len(part.scans), name): evaluation.by_landmark(atlas, test).loc["overall", ["MARPD", "NLL", "ECE"]]
+        for part, fitted in ((train, atlases), (few, small))
+        for name, atlas in fitted.items()
+    }
+).T.rename_axis(["training scans", "atlas"])
+lesson.table("scores", scores)
+
+nll = scores["NLL"].unstack()
+lesson.claim((nll["wrong prior"] > nll["prior"] + 0.1).all(), "the wrong prior costs more than 0.1 nats.")
+
+# %% [markdown]
+# These are single fits, so read differences of a few hundredths of a nat as noise. A right prior gains little in
+# accuracy; what it buys is curves that can be believed. A wrong one can't be overruled: the best that its term
+# can do is to go flat, and the variance swells to cover what the mean missed. So fit with and without a prior,
+# and distrust one that clearly worsens the held-out NLL.
+#
+# ## What the prior does not promise
+#
+# The paper calls Eq. 5 a stochastic ordering, which would mean that every centile rises. It orders only the
+# mean, with the other covariates fixed. If the spread grows faster than the mean, a low centile falls:
+
+# %%
+age = np.array([0.0, 1.0])
+mean, std = 10 + age, 1 + 2 * age
+print("mean:", mean, " 5th centile:", (mean - 1.645 * std).round(1))
+
+# %% [markdown]
+# Nor need the marginal be monotone, since the other covariates come along and may pull the other way.
+#
+# ## Recap
+#
+# - In an additive model a monotonic prior concerns one term, and an architecture can guarantee it.
+# - It rules out senseless explanations that fit the data as well as the sensible ones.
+# - A wrong prior is obeyed all the same. Check it on held-out people.
+#
+# **Limits.** A prior holds at every position and over the whole range. White matter that matures and then ages
+# is not monotone over a lifetime. And a prior narrows the ways of sharing an effect without picking one.
+#
+# Notebook 05 turns from the population to one person over time.

@@ -1,0 +1,5 @@
+# Spinal cord area along the neck. Downloaded, or read from LUCID_DATA/spinal_cord.
+notebooks: ["01", "02", "03", "04", "05"]
+dataset: spinal_cord
+stride: 1
+als_study: false

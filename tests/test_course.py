@@ -1,0 +1,162 @@
+"""The notebooks as files, their parameters, and the `lucid` command."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import jupytext
+import pandas as pd
+import pytest
+
+from lucid.workflows import course, parameters
+from lucid.workflows.cli import main
+from lucid.workflows.lesson import Lesson
+
+ROOT = Path(__file__).parents[1]
+SOURCES = sorted((ROOT / "notebooks").glob(course.PATTERN))
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+def test_a_pair_agrees_and_is_executed_and_clean(source):
+    executed = source.with_suffix(".ipynb")
+    written, run = (jupytext.read(path).cells for path in (source, executed))
+    assert [(c.cell_type, c.source, c.metadata.get("tags")) for c in written] == [
+        (c.cell_type, c.source, c.metadata.get("tags")) for c in run
+    ], "run `make notebooks`"
+    code = [cell for cell in run if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in code)
+    outputs = [output for cell in code for output in cell.outputs]
+    assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
+    text = [o.get("text") or o.data.get("text/plain", "") for o in outputs]
+    assert not re.search(r"(^|\s)/\w+/\w+|NOT hold", " ".join(text))
+    assert executed.stat().st_size < 1_100_000
+
+
+def test_every_parameter_is_declared_readable_and_documented():
+    declared = {"notebooks"}
+    for source in SOURCES:
+        for name, value in course.defaults(source).items():
+            assert parameters.read_value(name, value) == value
+            declared.add(name)
+    assert declared == set(parameters.READERS)
+    manual = (ROOT / "docs" / "parameters.md").read_text(encoding="utf-8")
+    assert [name for name in declared if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "params").glob("*.yaml")), ids=lambda path: path.stem)
+def test_shipped_params_files_are_valid(path):
+    assert all(course.find_notebook(name) for name in parameters.read_file(path).get("notebooks", ["01"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("als_study", "false", False),
+        ("toy_seeds", "[1,2]", [1, 2]),
+        ("max_epochs", "1e2", 100),
+        ("monotonic", "{age: +1, weight: -1}", {"age": 1, "weight": -1}),
+        ("landmark", "None", None),
+    ],
+)
+def test_values_passed_as_text(name, text, value):
+    assert parameters.read_value(name, text) == value
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "message"),
+    [
+        (["-p", "max_epoch", "3"], None, "Did you mean 'max_epochs'"),
+        (["01", "-p", "toy_size", "300"], None, "'toy_size' is no parameter of '01_data_preparation'"),
+        (["-p", "als_study", "perhaps"], None, "true or false"),
+        (["-p", "stride", "1.5"], None, "whole number"),
+        (["99"], None, "no notebook '99'"),
+        (["-f", "absent.yaml"], None, "no params file"),
+        (["-f", "own.yaml"], "datset: oasis", "own.yaml: No notebook has a parameter 'datset'"),
+        (["-f", "own.yaml"], "seed: 1\nseed: 2", "given twice"),
+        (["-f", "own.yaml"], "seed: [1", "not YAML"),
+        (["-f", "own.yaml"], "seed=1", "name: value"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_runs(arguments, content, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    if content:
+        Path("own.yaml").write_text(content)
+    assert main(["run", *arguments]) == 1
+    assert message in capsys.readouterr().err
+    assert not Path("outputs").exists()
+
+
+def test_a_run_leaves_a_record_and_a_failure_leaves_it_whole(tmp_path, monkeypatch, capsys):
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    monkeypatch.chdir(tmp_path)
+    folder, command = (
+        tmp_path / "out" / "01_data_preparation",
+        ["run", "1", "-f", "params/tracts.yaml", "-o", "out"],
+    )
+    assert main(command) == 0
+    record = json.loads((folder / "record.json").read_text())
+    assert (record["parameters"]["dataset"], record["versions"]["pandas"]) == ("tracts", pd.__version__)
+    assert (folder / "figures" / "profiles.png").is_file()
+    (folder / "tables" / "mine.txt").write_text("my notes")
+    before = contents()
+    assert main([*command, "-p", "tract", "Nonesuch"]) == 1
+    assert "tract must be one of" in capsys.readouterr().err
+    assert contents() == before
+    assert main([*command, "-p", "dataset", "als"]) == 0
+    assert not (folder / "figures" / "covariates.png").exists()  # nothing stale
+    assert (folder / "tables" / "mine.txt").read_text() == "my notes"
+
+
+def test_a_notebook_that_cannot_apply_says_so(tmp_path, capsys):
+    assert main(["run", "05", "-f", "params/tracts.yaml", "-o", str(tmp_path)]) == 0
+    assert "does not apply: nobody in this cohort has a repeat visit" in capsys.readouterr().out
+
+
+def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        SOURCES[0].with_suffix(".ipynb"),
+        "out.ipynb",
+        "-p",
+        "sede",
+        "1",
+    ]
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment)
+    assert result.returncode
+    assert "Did you mean 'seed'" in result.stderr
+
+
+def test_tables_keep_text_as_text_and_claims_can_fail(tmp_path):
+    lesson = Lesson("lesson", {"output_dir": str(tmp_path), "assert_claims": "true"})
+    lesson.table("ids", pd.DataFrame({"=a": ["=1+1"], "b": [-1]}, index=["@x"]))
+    assert (tmp_path / "lesson" / "tables" / "ids.csv").read_text().split() == [",'=a,b", "'@x,'=1+1,-1"]
+    with pytest.raises(AssertionError, match="Does not hold"):
+        lesson.claim(False, "anything")
+
+
+def test_the_wheel_carries_the_course(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = (
+        "import lucid; from lucid.workflows.cli import main; assert 'site' in lucid.__file__\n"
+        "assert [main(['init', 'mine']), main(['init', 'mine'])] == [0, 1]\n"
+        "assert main(['run', '01', '-p', 'dataset', 'als']) == 0"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "mine" / "params" / "oasis.yaml").is_file()
+    assert list(tmp_path.glob("outputs/default-*/01_data_preparation/01_data_preparation.ipynb"))
+
+
+def test_importing_lucid_needs_no_notebook_or_plotting_library():
+    script = "import sys, lucid; assert not {'matplotlib', 'papermill', 'pooch', 'SimpleITK'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
