@@ -1,12 +1,13 @@
 """Checks of settings, and the wording of errors and warnings, that the whole library shares."""
 
 import difflib
+import importlib
 import math
 import sys
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 
@@ -17,6 +18,16 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("lucid."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import a package that comes with one of lucid's extras, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module}, which comes with lucid's '{extra}' extra. In a checkout: pip install '.[{extra}]'"
+        ) from error
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:

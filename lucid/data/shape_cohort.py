@@ -1,0 +1,43 @@
+"""Images, each with the shape that it shows."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lucid.surfaces import Mesh
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ShapeCohort:
+    """One entry an image in each list and array. `cohort[mask]` is the cohort of those images.
+
+    A cohort read from masks has `surfaces`, and gets `points` and `faces` from a template. One read from
+    particles has points, and surfaces only as fine as they are.
+    """
+
+    title: str
+    ids: NDArray
+    subjects: NDArray
+    images: list[NDArray]
+    affines: NDArray  # (n, 4, 4), from voxel indices to RAS
+    surfaces: list[Mesh]
+    test: NDArray  # which images are held out
+    points: NDArray = field(default_factory=lambda: np.empty((0, 0, 3)))  # (n, M, 3)
+    faces: NDArray = field(default_factory=lambda: np.empty((0, 3), dtype=int))
+    unit: str = "mm"
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, which: Any) -> Self:
+        rows = np.arange(len(self))[which]
+        arrays = {name: getattr(self, name)[rows] for name in ("ids", "subjects", "affines", "test")}
+        lists = {name: [getattr(self, name)[row] for row in rows] for name in ("images", "surfaces")}
+        return replace(self, points=self.points[rows] if len(self.points) else self.points, **arrays, **lists)
+
+    def split(self) -> tuple[Self, Self]:
+        """The images to fit to, and the held-out ones."""
+        return self[~self.test], self[self.test]
