@@ -17,7 +17,7 @@ test: .venv/.installed
 	for notebook in notebooks/*.ipynb; do \
 		$(BIN)/papermill --prepare-only --log-level ERROR -f params/quick.yaml $$notebook build/nbval/$${notebook##*/} || exit 1; \
 	done
-	OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/notebooks" $(BIN)/pytest -n 2 --dist loadscope --nbval-lax --nbval-current-env build/nbval
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadscope --nbval-lax --nbval-current-env build/nbval
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks
@@ -28,5 +28,5 @@ notebooks: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[lab,test]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[shape,lab,test]"
 	touch $@

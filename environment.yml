@@ -17,6 +17,9 @@ dependencies:
   - openpyxl
   - pooch
   - pyyaml
+  - scikit-image
+  - simpleitk
+  - trimesh
   - ipykernel
   - ipywidgets
   - jupyterlab
@@ -24,4 +27,4 @@ dependencies:
   - papermill
   - pip
   - pip:
-      - -e .[lab,test]
+      - -e .[shape,lab,test]

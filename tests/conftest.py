@@ -1,3 +1,7 @@
+import functools
+import http.server
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,3 +57,18 @@ def make(request):
 @pytest.fixture(scope="session")
 def atlas(make, study):
     return make().fit(*study)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A folder served on the loopback address, with an empty cache and no LUCID_DATA."""
+    served = tmp_path / "served"
+    served.mkdir()
+    monkeypatch.delenv("LUCID_DATA", raising=False)
+    monkeypatch.setenv("LUCID_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=[0.01], daemon=True).start()
+        yield served, f"http://127.0.0.1:{httpd.server_port}/"
+        httpd.shutdown()

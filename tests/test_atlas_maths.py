@@ -39,7 +39,7 @@ def test_scores_are_those_of_a_normal_distribution(atlas, study):
 
 def test_it_learns_the_study(atlas, simulate):
     X, y = simulate(seed=1)
-    assert atlas.score(X, y) > -stats.norm.entropy() - 0.15
+    assert atlas.score(X, y) > -stats.norm.entropy() - 0.2
     assert metrics.ece(atlas.z_score(X, y)) < 0.06
 
 

@@ -1,9 +1,6 @@
-import functools
 import hashlib
-import http.server
 import os
 import shutil
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +10,8 @@ from scipy import stats
 
 from lucid.data import airway_truth, load_cohort, named, simulate_airway
 from lucid.data.download import fetch
+
+LUCID_DATA = os.environ.get("LUCID_DATA")
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +75,7 @@ def test_oasis_from_workbooks_and_from_csv(tmp_path, monkeypatch):
     oasis = load_cohort("oasis")
     assert (len(oasis.table), len(oasis.complete().table), round(oasis.y.std(), 4)) == (809, 570, 0.0594)
     assert len(oasis.complete().visit_pairs()[0].table) == 212
-    shutil.copytree(Path(os.environ["LUCID_DATA"]) / "oasis_kaggle", tmp_path / "oasis")
+    shutil.copytree(Path(LUCID_DATA) / "oasis_kaggle", tmp_path / "oasis")
     monkeypatch.setenv("LUCID_DATA", str(tmp_path))
     pd.testing.assert_frame_equal(load_cohort("oasis").table, oasis.table, atol=6e-4)
 
@@ -88,27 +87,11 @@ def test_spinal_cord():
     assert 160 < cord.scans["height"].mean() < 175
 
 
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """A folder served on the loopback address, with an empty cache and no LUCID_DATA."""
-    served = tmp_path / "served"
-    served.mkdir()
-    if source := os.environ.get("LUCID_DATA"):
-        for path in named.OASIS_FILES:
-            (served / path).parent.mkdir(parents=True)
-            shutil.copyfile(Path(source) / "oasis" / Path(path).name, served / path)
-    monkeypatch.delenv("LUCID_DATA", raising=False)
-    monkeypatch.setenv("LUCID_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
-        threading.Thread(target=httpd.serve_forever, args=[0.01], daemon=True).start()
-        yield served, f"http://127.0.0.1:{httpd.server_port}/"
-        httpd.shutdown()
-
-
 @pytest.mark.real_data
 def test_oasis_downloads_with_its_pinned_hashes(server, monkeypatch):
+    for path in named.OASIS_FILES:
+        (server[0] / path).parent.mkdir(parents=True)
+        shutil.copyfile(Path(LUCID_DATA) / "oasis" / Path(path).name, server[0] / path)
     monkeypatch.setattr(named, "OASIS_URL", server[1])
     assert len(load_cohort("oasis").table) == 809
 

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from lucid.atlas.columns import Column
 
 HIDDEN = 128
-POSITION_GAIN = 32.0  # positions are stretched, so that a narrow feature is within a network's reach
+POSITION_GAIN = 8.0  # positions are stretched, so that a narrow feature is within a network's reach
 VARIANCE_FLOOR = 1e-5
 
 

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from lucid.progress import progress_bar
 
+AVERAGED_STEPS = 100
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -33,12 +35,15 @@ def train(
 ) -> list[tuple[float, float]]:
     """Minimise `nll` over `rows`, and leave the module as it was when it did best on the `held` rows.
 
-    `nll` maps row numbers to one loss each. Everything stays on the device, and the host reads two numbers
-    an epoch. Returns each epoch's training and validation loss.
+    At the paper's learning rate the weights jitter from step to step, so it is their running average that is
+    validated and kept. `nll` maps row numbers to one loss each. Everything stays on the device, and the host reads
+    two numbers an epoch. Returns each epoch's training and validation loss.
     """
     optimizer = torch.optim.Adam(module.parameters(), lr=schedule.learning_rate, fused=True)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, schedule.max_epochs)
     generator = torch.Generator(rows.device).manual_seed(schedule.seed)
+    weights = [parameter.detach() for parameter in module.parameters()]
+    average, steps = [weight.clone() for weight in weights], 0
     history: list[tuple[float, float]] = []
     best, best_epoch, best_state = math.inf, 0, None
     for epoch in progress_bar(range(schedule.max_epochs), label, schedule.progress):
@@ -51,7 +56,11 @@ def train(
             nn.utils.clip_grad_norm_(module.parameters(), 1.0, foreach=True)
             optimizer.step()
             total += loss.detach() * len(batch)
+            steps += 1
+            torch._foreach_lerp_(average, weights, max(1 / AVERAGED_STEPS, 5 / (steps + 4)))
         cosine.step()
+        latest = [weight.clone() for weight in weights]
+        torch._foreach_copy_(weights, average)
         with torch.no_grad():
             validation = float(torch.cat([nll(batch) for batch in held.split(4096)]).mean())
         history.append((float(total) / len(rows), validation))
@@ -59,6 +68,7 @@ def train(
             best, best_epoch, best_state = validation, epoch, copy.deepcopy(module.state_dict())
         elif epoch - best_epoch >= schedule.patience:
             break
+        torch._foreach_copy_(weights, latest)
     if best_state is None:
         raise ValueError(f"Training the {label} diverged. Lower learning_rate, and look for extreme values.")
     module.load_state_dict(best_state)

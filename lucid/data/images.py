@@ -4,8 +4,10 @@ lucid's world coordinates are RAS millimetres. ITK, ShapeWorks and Slicer's mesh
 axes change sign on the way in and out.
 """
 
+import gzip
 import math
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,7 +38,12 @@ def read_image(path: str | os.PathLike[str]) -> tuple[NDArray, NDArray]:
         if math.prod(size) > MAX_VOXELS:
             raise ValueError(f"{path} has {math.prod(size):,} voxels, and the limit is {MAX_VOXELS:,}. Crop it.")
         image = reader.Execute()
-    except RuntimeError as error:
+        if reader.HasMetaDataKey("vox_offset"):  # ITK reads a truncated NIfTI file without complaint
+            offset, bits = (float(reader.GetMetaData(key)) for key in ("vox_offset", "bitpix"))
+            with (gzip.open if str(path).lower().endswith(".gz") else open)(path, "rb") as file:
+                if file.seek(0, os.SEEK_END) < offset + math.prod(size) * bits / 8:
+                    raise EOFError
+    except (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is cut short, or is not a NIfTI or NRRD image.") from error
     affine = np.eye(4)
     affine[:3, :3] = _FLIP[:, None] * np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()

@@ -1,6 +1,7 @@
 """Figures. Each function draws on the matplotlib axes that it is given, and returns them."""
 
 from lucid.plots.atlas import band, conditional, covariate_view, deviations, history, profiles
+from lucid.plots.shape import image_slice, surface
 from lucid.plots.style import COLOURS, grid, use_style
 
 __all__ = [
@@ -11,6 +12,8 @@ __all__ = [
     "deviations",
     "grid",
     "history",
+    "image_slice",
     "profiles",
+    "surface",
     "use_style",
 ]

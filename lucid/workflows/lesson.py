@@ -4,22 +4,27 @@ import ast
 import json
 import os
 import platform
+import sys
 import warnings
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from lucid import __version__
 from lucid.atlas import Atlas
-from lucid.data import Cohort, load_cohort
+from lucid.data import Cohort, ShapeCohort, load_cohort, load_hippocampus, read_shape_folder, simulate_supershapes
 from lucid.device import resolve_device
 from lucid.plots import use_style
 from lucid.storage import replacing
+from lucid.workflows import course, shapes
 from lucid.workflows.parameters import READERS, read_value
 
 RECORD = "record.json"
@@ -51,6 +56,8 @@ class Lesson:
         namespace.update(self.parameters)
         # `lucid run` has the notebook write to a staging folder, and moves that into place once it is whole.
         self.folder = Path(os.environ.get("LUCID_STAGING") or self.parameters["output_dir"]) / name
+        self.checkpoints = Path(self.parameters["output_dir"]) / ".checkpoints"  # outlives an interrupted run
+        sys.path.append(str(course.find_notebook("01").parent))  # for the baselines beside the notebooks
         packages = ("torch", "numpy", "pandas", "scipy", "scikit-learn", "monotonicnetworks")
         record = {
             "notebook": name,
@@ -91,6 +98,29 @@ class Lesson:
         priors: dict[str, Any] = {"monotonic": cohort.monotonic, "monotonic_dependence": cohort.monotonic_dependence}
         return Atlas(**cohort.roles | priors | settings | {"random_state": self.parameters["seed"]} | changes)
 
+    def shape_cohort(self) -> tuple[ShapeCohort, pd.DataFrame, NDArray]:
+        """The images that the parameters name, with points; their outlier degrees; and each test image's set."""
+        given = self.parameters
+        own = {key: given[key] for key in ("images", "masks", "particles", "subject_pattern") if given[key]}
+        if (given["shape_dataset"] == "folder") != ("images" in own) or (own and "images" not in own):
+            raise ValueError(
+                "For your own images, set shape_dataset to 'folder', and give images and masks or particles."
+            )
+        if own:
+            cohort = read_shape_folder(**own)
+        elif given["shape_dataset"] == "hippocampus":
+            cohort = load_hippocampus()
+        else:
+            cohort = simulate_supershapes(n_images=given["n_images"])
+        degrees, sets = shapes.outlier_degrees(cohort), np.where(cohort.test, "test", "train")
+        if given["protocol"] == "outliers":
+            sets = shapes.outlier_sets(cohort, degrees, given["seed"])
+        used = sets != "unused"
+        cohort = shapes.with_points(replace(cohort, test=sets != "train")[used], given["n_points"])
+        counts = ", ".join(f"{count} {name}" for name, count in pd.Series(sets).value_counts().items())
+        print(f"{cohort.title}: {counts}; {cohort.points.shape[1]} points each.", *cohort.notes, sep="\n")
+        return cohort, degrees, sets[used][cohort.test]
+
     def figure(self, name: str, figure: Figure, title: str | None = None) -> None:
         """Save a figure, and show it."""
         if title:
@@ -100,11 +130,12 @@ class Lesson:
         display(figure)
         plt.close(figure)
 
-    def table(self, name: str, table: pd.DataFrame, digits: int = 3) -> None:
-        """Save a table as CSV, and show it rounded."""
+    def table(self, name: str, table: pd.DataFrame, digits: int = 3, rows: int | None = None) -> None:
+        """Save a table as CSV, and show it, or its first `rows`, rounded."""
         with replacing(self.folder / "tables" / f"{name}.csv") as path:
             table.map(_inert).rename(index=_inert, columns=_inert).to_csv(path)
-        display(table.round(digits))
+        if rows != 0:
+            display(table.iloc[:rows].round(digits))
 
     def claim(self, holds: Any, text: str) -> None:
         """Say whether a claim about the default data holds in this run. With `assert_claims`, it must."""

@@ -8,8 +8,10 @@ from typing import Any
 
 import yaml
 
-from lucid.checks import check_choice, check_count, suggestion
+from lucid.checks import check_between, check_choice, check_count, suggestion
 from lucid.data.named import COHORTS
+from lucid.shape.estimator import VARIANTS
+from lucid.shape.network import ENCODERS
 
 Reader = Callable[[str, Any], Any]
 
@@ -55,6 +57,12 @@ def _count(least: int = 1) -> Reader:
         return number
 
     return read
+
+
+def _number(name: str, value: Any) -> float:
+    if (number := _parsed(value)) is False or number != 0:
+        check_between(name, number)
+    return float(number)
 
 
 def _choice(*choices: str) -> Reader:
@@ -103,6 +111,23 @@ READERS: dict[str, Reader] = {
     "als_study": _flag,
     "toy_size": _count(100),
     "toy_seeds": _several(_count(0)),
+    "shape_dataset": _choice("supershapes", "hippocampus", "folder"),
+    "images": _optional(_text),
+    "masks": _optional(_text),
+    "particles": _optional(_text),
+    "subject_pattern": _optional(_text),
+    "n_images": _count(36),
+    "n_points": _count(50),
+    "protocol": _choice("standard", "outliers"),
+    "variant": _choice(*VARIANTS),
+    "encoder": _choice(*ENCODERS),
+    "latent_size": _count(),
+    "augmentation": _number,
+    "shape_epochs": _count(),
+    "shape_batch_size": _count(2),
+    "shape_learning_rate": _number,
+    "n_members": _count(2),
+    "n_seeds": _count(),
 }
 
 

@@ -71,11 +71,8 @@ def execute(source: Path, parameters: dict[str, Any], folder: Path) -> Path:
         jupytext.write(notebook, staging / "source.ipynb")
         executed, failed = staging / name / f"{name}.ipynb", folder / f"{name}.failed.ipynb"
         executed.parent.mkdir()
-        modules = os.pathsep.join(filter(None, [str(source.parent), os.environ.get("PYTHONPATH")]))
         try:
-            with _environment(
-                JUPYTER_PATH=str(staging), LUCID_STAGING=str(staging), PYTHONPATH=modules, TQDM_DISABLE="1"
-            ):
+            with _environment(JUPYTER_PATH=str(staging), LUCID_STAGING=str(staging), TQDM_DISABLE="1"):
                 values = parameters | {"output_dir": str(folder)}
                 papermill.execute_notebook(staging / "source.ipynb", executed, values, progress_bar=False)
         except (PapermillExecutionError, DeadKernelError) as error:

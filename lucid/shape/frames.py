@@ -1,0 +1,92 @@
+"""Between a user's images and the network's grid.
+
+An image's frame is the box along the world's axes that just holds it, scaled to [-1, 1]. The network sees the image
+resampled in that box and predicts points in it, so the way that a file orders its voxels makes no difference.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from lucid.surfaces import to_world
+
+
+class Framed(NamedTuple):
+    """Standardised images on one grid, and each box's centre and half-widths in the world."""
+
+    voxels: NDArray  # (n, *size)
+    centre: NDArray  # (n, 1, 3)
+    half: NDArray  # (n, 1, 3)
+
+    def inside(self, points: NDArray) -> NDArray:
+        """World points (n, M, 3) in their frames."""
+        return (points - self.centre) / self.half
+
+    def world(self, points: NDArray) -> NDArray:
+        """Points (n, M, 3) in their frames back in the world."""
+        return points * self.half + self.centre
+
+
+def check_affines(affines: Any, count: int) -> NDArray:
+    """One invertible 4 x 4 matrix an image. None means that coordinates are voxel indices."""
+    if not count:
+        raise ValueError("There are no images.")
+    array = np.asarray(np.eye(4) if affines is None else affines, dtype=float)
+    if array.shape not in ((4, 4), (count, 4, 4)):
+        raise ValueError(f"affines must be one 4 x 4 matrix, or one for each of {count} images, not {array.shape}.")
+    if not np.isfinite(array).all() or (np.linalg.matrix_rank(array) < 4).any():
+        raise ValueError("Each affine must be finite and invertible.")
+    return np.broadcast_to(array, (count, 4, 4))
+
+
+def _resample(image: Any, affine: NDArray, size: NDArray, number: int) -> tuple[NDArray, NDArray, NDArray]:
+    image = np.asarray(image, dtype=np.float32)
+    if image.ndim != 3 or min(image.shape) < 2:
+        raise ValueError(f"Give a list of 3D volumes. Image {number} has the shape {image.shape}.")
+    if not np.isfinite(image).all():
+        raise ValueError(f"Image {number} holds NaN or infinite voxels. Fill them first.")
+    corners = to_world(affine, np.array(list(product(*[(-0.5, side - 0.5) for side in image.shape]))))
+    centre, half = corners.mean(0), np.ptp(corners, axis=0) / 2
+    grid = np.diag([*(2 * half / size), 1])
+    grid[:3, 3] = centre - half + half / size
+    to_image = np.linalg.inv(affine) @ grid
+    step = np.linalg.norm(to_image[:3, :3], axis=1)
+    smooth = ndimage.gaussian_filter(image, np.maximum(step - 1, 0) / 2)  # against aliasing
+    voxels = ndimage.affine_transform(smooth, to_image, output_shape=tuple(size), order=1, mode="nearest")
+    if np.ptp(voxels) == 0:
+        raise ValueError(f"Image {number} is blank: all its voxels are equal.")
+    return ((voxels - voxels.mean()) / voxels.std()).clip(-8, 8), centre[None], half[None]
+
+
+def frame(images: Sequence[Any], affines: Any, size: Sequence[int], first: int = 0) -> Framed:
+    """Resample images of any size, spacing and orientation. `first` is the first one's number in messages."""
+    pairs = enumerate(zip(images, check_affines(affines, len(images)), strict=True), first)
+    parts = zip(*(_resample(image, affine, np.array(size), k) for k, (image, affine) in pairs), strict=True)
+    return Framed(*map(np.stack, parts))
+
+
+def augment(images: Tensor, points: Tensor, strength: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Move images (batch, 1, *size) and their points (batch, M, 3) by one random affine map each.
+
+    At strength 1 it rotates, stretches and shifts by a few percent, and varies the contrast. It never mirrors.
+    """
+    noise = strength * torch.randn((len(images), 8, 3), generator=generator, device=images.device).clamp(-2, 2)
+    turn, strain, shift, contrast = noise[:, :3], noise[:, 3:6], noise[:, 6], noise[:, 7, :, None, None, None]
+    linear = torch.eye(3, device=images.device) + 0.05 * (turn - turn.mT) + 0.035 * strain
+    # The new image at u is the old one at linear u + shift. grid_sample lists the axes in reverse.
+    # Summing one line of offsets an axis is several times faster than affine_grid.
+    i, j, k = (
+        ((2 * torch.arange(side, device=images.device) + 1) / side - 1)[:, None] * linear.flip(1)[:, None, :, axis]
+        for axis, side in enumerate(images.shape[2:])
+    )
+    grid = (i[:, :, None] + j[:, None] + 0.04 * shift.flip(1)[:, None, None])[:, :, :, None] + k[:, None, None]
+    moved = grid_sample(images, grid, padding_mode="border", align_corners=False)
+    moved = moved * (1 + 0.1 * contrast[:, :1]) + 0.1 * contrast[:, 1:2]
+    return moved, (points - 0.04 * shift[:, None]) @ torch.linalg.inv_ex(linear).inverse.mT

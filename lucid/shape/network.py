@@ -1,0 +1,104 @@
+"""The one network behind all six variants (Fig. 1), and its loss."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from lucid.shape.layers import BayesianLayer, Draw
+
+LATENT_DRAWS = 30
+VARIANCE_FLOOR = 1e-4  # in units of the shapes' variance about their mean
+
+# For each convolution: output channels, kernel, stride, padding, and whether pooling follows.
+ENCODERS = {
+    "compact": [(channels, 3, 2, 1, False) for channels in (8, 16, 48, 96)],
+    "paper": [(channels, 5, 1, 0, k % 2 == 0) for k, channels in enumerate((12, 24, 48, 96, 192))],
+}
+
+
+class Network(nn.Module):
+    """Images (batch, 1, *size) to q(z | x), and latent draws to coordinates (batch, draws, outputs)."""
+
+    def __init__(
+        self, encoder: str, size: Sequence[int], latent: int, outputs: int, members: int = 1, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.members, self.latent = members, latent
+        self.convolutions, self.after = nn.ModuleList(), nn.ModuleList()
+        inputs, signed = 1, encoder == "paper"
+        for channels, kernel, stride, padding, pool in ENCODERS[encoder]:
+            convolution = nn.Conv3d(inputs, channels, kernel, stride, padding)
+            self.convolutions.append(BayesianLayer(convolution, members, dropout if inputs > 1 else 0, signed))
+            self.after.append(nn.Sequential(nn.BatchNorm3d(channels), nn.ReLU(True), *[nn.MaxPool3d(2)] * pool))
+            inputs, size = channels, [((side + 2 * padding - kernel) // stride + 1) // (1 + pool) for side in size]
+        dense = [*pairwise([inputs * math.prod(size), 256, 2 * latent]), *pairwise([latent, 128, 128, outputs])]
+        # Dropout follows every hidden layer. The image and the latent, which has its own noise, get none.
+        rates = [dropout, dropout, 0, dropout, dropout]
+        self.dense = nn.ModuleList(
+            BayesianLayer(nn.Linear(*d), members, p, signed) for d, p in zip(dense, rates, strict=True)
+        )
+        self.prelu = nn.ModuleList(nn.PReLU() for _ in range(3))
+        self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def encode(self, x: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
+        """The mean and log-variance of z, each (batch, 1, latent)."""
+        # Half precision is safe for the convolutions in training. Variances and predictions stay in float32.
+        with torch.autocast(
+            x.device.type, torch.bfloat16, self.training and x.is_cuda and torch.cuda.is_bf16_supported()
+        ):
+            for convolution, after in zip(self.convolutions, self.after, strict=True):
+                x = after(convolution(x, draw))
+        hidden = self.prelu[0](self.dense[0](x.float().flatten(1)[:, None], draw))
+        mean, raw = self.dense[1](hidden, draw).chunk(2, dim=2)
+        return mean, (raw - 3).clamp(-14, 4)  # start narrow, so that the first draws don't drown the signal
+
+    def decode(self, z: Tensor, draw: Draw) -> Tensor:
+        """Latents (batch, draws, latent) to coordinates, each by the member that encoded it."""
+        hidden = self.prelu[2](self.dense[3](self.prelu[1](self.dense[2](z, draw)), draw))
+        return self.dense[4](hidden, draw)
+
+    def forward(self, x: Tensor, draw: Draw, sample: bool = True) -> tuple[Tensor, Tensor]:
+        """The decoded latent draws, or just the decoded mean, and each image's latent KL."""
+        mean, log_variance = self.encode(x, draw)
+        z = mean
+        if sample:
+            noise = draw.noise(LATENT_DRAWS, self.latent, normal=True)
+            z = mean + (0.5 * log_variance).exp() * (noise - noise.mean(1, keepdim=True))
+        return self.decode(z, draw), latent_kl(mean[:, 0], log_variance[:, 0])
+
+    def weight_kl(self) -> Tensor | float:
+        """KL[q(weights) || p(weights)], summed over the layers with dropout."""
+        layers = (layer for layer in self.modules() if isinstance(layer, BayesianLayer))
+        return sum((layer.dropout.kl(layer.shared.weight) for layer in layers if layer.dropout), 0.0)
+
+
+def latent_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """KL[q(z | x) || N(0, I)], averaged over the last dimension.
+
+    >>> latent_kl(torch.ones(4), torch.zeros(4))
+    tensor(0.5000)
+    """
+    return 0.5 * (mean**2 + log_variance.exp() - log_variance - 1).mean(-1)
+
+
+def draws_nll(draws: Tensor, y: Tensor) -> Tensor:
+    """The normal NLL of y (batch, outputs) at the mean and variance of the draws, averaged over outputs."""
+    mean = draws.mean(1, keepdim=True)
+    variance = (draws - mean).square().sum(1) / (draws.shape[1] - 1) + VARIANCE_FLOOR
+    return 0.5 * (torch.log(2 * math.pi * variance) + (y - mean[:, 0]) ** 2 / variance).mean(-1)
+
+
+def objective(network: Network, x: Tensor, y: Tensor, draw: Draw, blend: float, beta: float, n: int) -> Tensor:
+    """Eq. 3 for a batch out of n images, per coordinate, blended in on top of an L2 term.
+
+    The L2 term stays, since the likelihood alone neglects hard images and can collapse to the mean shape. It
+    enters as half its logarithm, the NLL under one common variance, which puts the two on one scale.
+    """
+    draws, kl = network(x, draw, sample=blend > 0)
+    loss = 0.5 * (draws.mean(1) - y).square().mean().log()
+    if blend > 0:
+        loss = loss + blend * ((draws_nll(draws, y) + beta * kl).mean() + network.weight_kl() / (n * y.shape[1]))
+    return loss

@@ -1,0 +1,6 @@
+# Real MRI of the hippocampus. Downloaded, or read from LUCID_DATA/Task04_Hippocampus.
+# `lucid run 07 -f params/hippocampus.yaml` compares the variants on it, which takes over an hour on a CPU.
+notebooks: ["06"]
+shape_dataset: hippocampus
+augmentation: 1.0
+shape_epochs: 600
