@@ -20,6 +20,7 @@ dependencies:
   - scikit-image
   - simpleitk
   - trimesh
+  - lightgbm
   - ipykernel
   - ipywidgets
   - jupyterlab
@@ -27,4 +28,4 @@ dependencies:
   - papermill
   - pip
   - pip:
-      - -e .[shape,lab,test]
+      - -e .[shape,compare,lab,test]

@@ -17,15 +17,20 @@ def _paired(*columns: ArrayLike) -> list[NDArray]:
     return arrays
 
 
+def relative_percent_difference(y: ArrayLike, mean: ArrayLike) -> NDArray:
+    """Each row's 200 |y - m| / (|y| + |m|), which is 0 where both are."""
+    y, mean = _paired(y, mean)
+    size = np.abs(y) + np.abs(mean)
+    return 200 * np.abs(y - mean) / np.where(size > 0, size, 1)
+
+
 def marpd(y: ArrayLike, mean: ArrayLike) -> float:
-    """Mean absolute relative percent difference: the mean of 200 |y - m| / (|y| + |m|).
+    """Mean absolute relative percent difference.
 
     >>> marpd([1, 0], [3, 0])
     50.0
     """
-    y, mean = _paired(y, mean)
-    size = np.abs(y) + np.abs(mean)
-    return float(np.mean(200 * np.abs(y - mean) / np.where(size > 0, size, 1)))
+    return float(np.mean(relative_percent_difference(y, mean)))
 
 
 def gaussian_nll(y: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:

@@ -21,11 +21,11 @@
 # %% tags=["parameters"]
 dataset = "airway"
 tract = "Right Corticospinal"
-stride = 4  # use every stride-th position
+stride = 1  # use every stride-th position
 landmark = None  # None: the cohort's last but one, the subglottis for the airway
 monotonic = None  # None: the cohort's own priors
-architecture = "paper"
-max_epochs = 80
+architecture = "lowrank"  # or "paper"
+max_epochs = 500  # this and the next concern the paper's architecture
 patience = 30
 als_study = True
 device = "auto"
@@ -34,6 +34,8 @@ assert_claims = False
 output_dir = "outputs/interactive"
 
 # %%
+import warnings
+
 import numpy as np
 import pandas as pd
 import torch
@@ -43,7 +45,7 @@ import lucid
 from lucid import metrics, plots
 from lucid.data import airway_truth, load_cohort
 from lucid.splits import subject_folds
-from lucid.workflows import evaluation
+from lucid.workflows import diagnostics, evaluation
 from lucid.workflows.lesson import Lesson
 
 lesson = Lesson("02_atlas_training", globals())
@@ -130,8 +132,14 @@ lesson.claim(gap["learned spread"] < gap["one spread"], "a learned spread covers
 #
 # ## The whole anatomy
 #
-# `lucid.Atlas` gives each term the position too. It holds back some subjects to decide when to stop, fills
-# empty covariates (notebook 03), and takes prior knowledge such as "the area grows with age" (notebook 04).
+# In the paper each small network also takes the position, and so runs once for every row. That is
+# `architecture="paper"`. The default, `"lowrank"`, writes each term as a short sum of products instead:
+#
+# $$f_i(c_i, x) = \sum_r a_{ir}(c_i)\, b_{ir}(x).$$
+#
+# The $a_{ir}$ are a few fixed smooth curves, evaluated once a scan. Only the $b_{ir}$ are learned, by a regression
+# whose smoothness is chosen on held-out *people*. Either way, `lucid.Atlas` copes with empty covariates (notebook 03), and
+# takes prior knowledge such as "the area grows with age" (notebook 04).
 
 # %%
 atlas = lucid.Atlas(
@@ -151,13 +159,23 @@ plots.history(ax, atlas)
 lesson.figure("history", figure, cohort.title)
 
 # %% [markdown]
-# The two curves come from different people, so they need not be at one level. What matters is where the
-# held-back curve stops falling.
+# The held-back curve is the honest one. The default fits the mean and the variance in turn for three rounds, and takes
+# the variance from held-out residuals, so that it includes the atlas's own error. The paper's architecture stops where
+# that curve stops falling.
 #
-# It is the model that we built. For any row, an intercept plus each covariate's `effect` gives the mean and the
-# variance, and our `nll` gives minus its `log_prob`. A term is only fixed up to a function of position, since
-# one could add a curve to one term and take it from another. So `effect` is centred on the training scans, and
-# `intercept` holds the rest.
+# ## On which scale do effects add?
+#
+# An area can't be negative, and growth multiplies it more than it adds to it. A normal distribution around a sum suits
+# neither fact. So the default also tries powers and the logarithm of $y$, and skewed or heavy-tailed residuals. It
+# keeps them only if they are convincingly better on held-out people.
+
+# %%
+print(atlas.family_)
+
+# %% [markdown]
+# On that scale it is the model that we built: an intercept plus each covariate's `effect` gives the mean and the
+# variance. A term is only fixed up to a function of position, since one could add a curve to one term and take it from
+# another. So `effect` is centred on the training scans, and `intercept` holds the rest.
 
 # %%
 row = test.at(landmark).complete().table.iloc[[0]]
@@ -166,14 +184,14 @@ parts = {"intercept": atlas.intercept(at)} | {name: atlas.effect(name, row[name]
 parts = pd.DataFrame({name: part.iloc[0][["mean", "variance"]] for name, part in parts.items()}).T.astype(float)
 lesson.table("one_row", parts, 4)
 
-f_m, f_v = torch.tensor(parts.sum().to_numpy())
-by_hand = nll(row[cohort.response].item(), f_m, f_v)
-assert np.isclose(by_hand, -atlas.log_prob(row, row[cohort.response])[0], atol=1e-4)
+f_m, f_v = parts.sum()
+residual = (atlas.family_.transform(row[cohort.response].to_numpy()) - f_m) / np.sqrt(f_v)
+assert np.allclose(atlas.family_.z(residual), atlas.z_score(row, row[cohort.response]), atol=1e-4)
 
 # %% [markdown]
 # ## Three people that it has not seen
 #
-# Each panel is a test scan, with the band that the atlas predicts from the covariates alone.
+# Each panel is a test scan, with the central 95% that the atlas predicts from the covariates alone.
 
 # %%
 if cohort.position:
@@ -182,7 +200,8 @@ if cohort.position:
     for ax, share in zip(axes[0], [0.1, 0.5, 0.9], strict=True):
         scan = scans.iloc[[int(share * len(scans))]]
         along = scan.merge(pd.DataFrame({cohort.position: cohort.positions}), how="cross")
-        plots.band(ax, cohort.positions, *atlas.predict(along, return_std=True))
+        ax.fill_between(cohort.positions, *atlas.quantile(along, [0.025, 0.975]).T, alpha=0.18, linewidth=0)
+        ax.plot(cohort.positions, atlas.predict(along), linewidth=2, label="atlas mean and 95%")
         own = (test.table[cohort.scan_keys] == scan[cohort.scan_keys].iloc[0]).all(axis=1)
         plots.profiles(ax, test[own], "other", "this scan", alpha=1)
         if cohort.simulated:
@@ -190,9 +209,8 @@ if cohort.position:
         ax.set_title(f"{first} {scan[first].item():.1f}")
     axes[0, 0].legend()
 else:
-    mean, std = atlas.predict(test.X, return_std=True)
     figure, [[ax]] = plots.grid(size=(6, 3.5))
-    ax.errorbar(test.table[first], mean, 2 * std, fmt="_", alpha=0.4, label="atlas ± 2 SD")
+    ax.vlines(test.table[first], *atlas.quantile(test.X, [0.025, 0.975]).T, alpha=0.3, label="atlas 95%")
     ax.scatter(test.table[first], test.y, s=10, color=plots.COLOURS["other"], zorder=3, label="test scan")
     ax.set(xlabel=cohort.label(first), ylabel=cohort.label(cohort.response))
     ax.legend()
@@ -214,11 +232,62 @@ lesson.table("scores", scores)
 if cohort.simulated:
     true_nll = -airway_truth(test.table).logpdf(test.y).mean()
     print(f"NLL of the true model: {true_nll:.3f}")
-    lesson.claim(scores.loc["overall", "NLL"] < true_nll + 0.3, "the atlas is within 0.3 nats of the truth.")
+    lesson.claim(scores.loc["overall", "NLL"] < true_nll + 0.1, "the atlas is within 0.1 nats of the truth.")
 
 # %% [markdown]
 # A landmark's row rests on one value a scan, from few people, so expect its ECE to be noisy. Most of the MARPD
 # is real variation between people, which no model can remove.
+#
+# ## Is it calibrated for everyone?
+#
+# One good average can hide a bad subgroup. So we score every person by an atlas fitted without them, and look at
+# groups. A **worm plot** shows the quantiles of their z-scores minus those of a standard normal. It should lie flat
+# in the grey band. A shifted worm means a biased mean, a tilted one a wrong spread, and a U shape missed skew.
+
+# %%
+z = evaluation.cross_scores(lesson.atlas(cohort), train)["z"]
+
+groups = z.groupby(diagnostics.bands(train.table[first]), observed=True)
+figure, [axes] = plots.grid(1, len(groups), size=(3.3, 2.6), sharey=True)
+for ax, (name, own) in zip(axes, groups, strict=True):
+    plots.worm(ax, diagnostics.worm(own, train.table[cohort.subject][own.index])).set_title(f"{first} {name}")
+lesson.figure("worms", figure, cohort.title)
+
+# %%
+columns = [name for name in [*cohort.covariates, cohort.position] if name]
+coverage = pd.concat({name: diagnostics.coverage_by(train, z, name, level=0.9) for name in columns})
+lesson.table("held_out_coverage", coverage.rename_axis(["by", "group"]))
+lesson.claim(coverage["inside"].between(0.85, 0.95).all(), "90% intervals hold 85 to 95% in every group.")
+
+# %% [markdown]
+# ## How sure is the atlas of itself?
+#
+# A centile says how people vary. But the centile is itself an estimate, from a limited number of people. The default
+# refits itself on resampled subjects, all in one pass, and their spread gives a confidence band.
+
+# %%
+if architecture == "lowrank":
+    values = np.linspace(*train.scans[first].quantile([0.02, 0.98]), 40)
+    typical = atlas.impute(pd.DataFrame({first: values}).reindex(columns=cohort.covariates))
+    typical = typical.assign(**({cohort.position: at} if cohort.position else {}))
+    levels = [0.95, 0.5, 0.05]
+    centiles, (lower, upper) = atlas.quantile(typical, levels), atlas.quantile_band(typical, levels)
+
+    figure, [[ax]] = plots.grid(size=(5.5, 3.4))
+    for k, level in enumerate(levels):
+        ax.fill_between(values, lower[:, k], upper[:, k], alpha=0.25, linewidth=0)
+        ax.plot(values, centiles[:, k], label=f"{100 * level:.0f}th centile")
+        if cohort.simulated:
+            ax.plot(values, airway_truth(typical).ppf(level), "k--", linewidth=1, label="truth" if k == 2 else None)
+    ax.set(
+        xlabel=f"{cohort.label(first)}, with the other covariates typical of it", ylabel=cohort.label(cohort.response)
+    )
+    ax.legend()
+    lesson.figure("centile_bands", figure, cohort.title + (f", at the {landmark}" if landmark else ""))
+
+# %% [markdown]
+# The outer centiles, which clinics care about, are the least certain. The bands show sampling error only, and not the
+# bias of a model whose form is wrong.
 #
 # The atlas goes into one file, which holds no training rows and runs no code when it is opened.
 
@@ -244,9 +313,11 @@ if als_study:
     controls, patients = als[als.table["group"] != "ALS"], als[als.table["group"] == "ALS"]
     patient_fold = subject_folds(patients.table["subject"])
     z = pd.Series(np.nan, als.table.index)
-    for k, (fitted, unseen) in enumerate(evaluation.cross_fit(lesson.atlas(als), controls)):
-        for people in (unseen, patients[patient_fold == k]):
-            z[people.table.index] = fitted.z_score(people.X, people.y)
+    with warnings.catch_warnings(record=True) as doubts:  # with so few controls, some ages are extrapolated
+        for k, (fitted, unseen) in enumerate(evaluation.cross_fit(lesson.atlas(als), controls)):
+            for people in (unseen, patients[patient_fold == k]):
+                z[people.table.index] = fitted.z_score(people.X, people.y)
+    print(*(doubt.message for doubt in doubts), sep="\n")
 
 # %%
 if als_study:
@@ -264,11 +335,26 @@ if als_study:
     lesson.claim(25 <= worst <= 47, "the patients deviate most about a third of the way along the tract.")
 
 # %% [markdown]
-# Read the gap between the curves: the patients dip below the controls over one stretch.
-# The atlas never saw a
+# The controls should stay near zero, and the patients dip below them over one stretch. The atlas never saw a
 # patient: it finds a disease only as a departure from health. The bands hold for one node at a time, so a brief
 # excursion somewhere among a hundred nodes means little.
 #
+# ## Positions without an order
+#
+# A position can also be a label, such as a brain region, or several coordinates on a surface. Labels are not smoothed
+# into one another, and each keeps its own scale. Here one fit covers the mean FA of four tracts.
+
+# %%
+if als_study:
+    tracts = ["Left Corticospinal", "Right Corticospinal", "Left Arcuate", "Callosum Forceps Minor"]
+    long = pd.concat(load_cohort("tracts", tract=name).table.assign(tract=name) for name in tracts)
+    means = long.groupby(["subject", "tract", "age"], as_index=False)["FA"].mean()
+    regions = lucid.Atlas(position="tract", subject="subject", random_state=seed)
+    regions.fit(means.drop(columns="FA"), means["FA"])
+    chart = regions.marginal("age", [8, 16, 40], at=tracts).pivot(index="tract", columns="age", values="mean")
+    lesson.table("tract_means", chart)
+
+# %% [markdown]
 # ## Recap
 #
 # - An atlas predicts a distribution. Its mean and its variance are each a sum of one term a covariate.

@@ -17,7 +17,7 @@
 #
 # We meet it in a toy with exact answers, then in a cohort, and finally use it to fill empty cells.
 #
-# **You need** notebook 02, and conditional expectations. **It runs** in about two minutes.
+# **You need** notebook 02, and conditional expectations. **It runs** in about a minute.
 # The toy and the default cohort are **simulated**.
 
 # %% tags=["parameters"]
@@ -26,8 +26,8 @@ tract = "Right Corticospinal"
 stride = 4  # use every stride-th position
 landmark = None  # None: the cohort's last but one, the subglottis for the airway
 monotonic = None  # None: the cohort's own priors
-architecture = "paper"
-max_epochs = 80
+architecture = "lowrank"  # or "paper"
+max_epochs = 500  # this and the next concern the paper's architecture
 patience = 30
 toy_size = 2000
 toy_seeds = [0, 1, 2]
@@ -60,9 +60,11 @@ lesson = Lesson("03_marginalization", globals())
 toys = {tie: simulate_toy(tie, n=toy_size, seed=seed) for tie in TIES}
 
 
-def fit_toy(toy, random_state):
+def fit_toy(toy, random_state, architecture=architecture):
     settings = {"max_epochs": 150, "patience": 150, "batch_size": 256} if architecture == "paper" else {}
-    atlas = lucid.Atlas(architecture=architecture, device=device, random_state=random_state, **settings)
+    atlas = lucid.Atlas(
+        architecture=architecture, family="normal", device=device, random_state=random_state, **settings
+    )
     return atlas.fit(toy[["c1", "c2"]], toy["y"])
 
 
@@ -113,10 +115,11 @@ lesson.claim(errors["exact"].max() < 0.05, "under the exact tie, both marginals 
 # ## Under an exact tie, the terms mean nothing
 #
 # The paper says that the network learns $\sin c_1$ and $c_2$. It can't know to. If $c_2 = e^{c_1}$, then for any
-# function $h$ the terms $f_1 + h(c_1)$ and $f_2 - h(\log c_2)$ fit equally well. We refit with other seeds.
+# function $h$ the terms $f_1 + h(c_1)$ and $f_2 - h(\log c_2)$ fit equally well. We refit the paper's
+# networks with several seeds.
 
 # %%
-refits = [fits["exact"], *(fit_toy(toys["exact"], other) for other in toy_seeds[1:])]
+refits = [fit_toy(toys["exact"], own_seed, "paper") for own_seed in toy_seeds]
 effects = np.array([fit.effect("c1", c1)["mean"] for fit in refits])
 marginals = np.array([fit.marginal("c1", c1)["mean"] for fit in refits])
 
@@ -132,12 +135,21 @@ lesson.figure("toy_seeds", figure, "The simulated toy with c2 = exp(c1)")
 lesson.claim(np.abs(effects - np.sin(c1)).mean() > 0.1, "the own effects miss sin(c1), though the marginals agree.")
 
 # %% [markdown]
+# The default architecture gives nearly the same terms for every seed, which makes them no truer: its smoothness penalty
+# merely picks one of the equally good answers. **Concurvity** measures the problem directly, as the share of one
+# covariate's curves that the others can imitate. Above 0.8, `effect` warns; these notebooks silence that warning.
+
+# %%
+lesson.table("concurvity", pd.DataFrame({tie: fit.concurvity_ for tie, fit in fits.items()}), 2)
+
+# %% [markdown]
 # ## How the covariates depend on one another
 #
 # Now the cohort. The integral needs $p(c_k \mid c_i)$, so the atlas learns that too. In the paper a network
 # $g_i(c_i)$ gives the mean and full covariance of a normal distribution over the other $N - 1$ covariates. (Over
-# all $N$, as its text has it, the distribution would be singular.) `lucid` also keeps every draw within what was
-# seen in training, so that no child has a negative weight.
+# all $N$, as its text has it, the distribution would be singular.) The default fits one mixture to the ranks of
+# all the covariates instead, from which any can be drawn given any others. Both keep every draw within what was seen in
+# training, so that no child has a negative weight.
 
 # %%
 cohort = lesson.cohort()
@@ -182,7 +194,8 @@ lesson.table("by_hand", pd.DataFrame({"by hand": by_hand, "atlas.marginal": by_l
 # %% [markdown]
 # The paper expands the second part into variances and pairwise covariances (Eq. 12 to 14), which costs
 # $O(LN^2)$ for $L$ draws. Taking the variance of the sum, as we did, is the same number at $O(LN)$. Any model
-# can be averaged with $L$ draws like this; the paper's $O(L^N)$ for a black box is the cost of a grid.
+# can be averaged with $L$ draws like this; the paper's $O(L^N)$ for a black box is the cost of a grid. The default
+# replaces random draws with fixed, evenly spread points, so its marginals carry no sampling noise.
 #
 # ## Three readings of one atlas
 #
@@ -241,32 +254,61 @@ if cohort.position:
 # %% [markdown]
 # ## Filling empty cells
 #
-# The same conditionals can fill a missing covariate. The paper's rule (section 3.4.1) asks each observed
-# covariate for its prediction, and trusts the one with the smallest variance. We hide a covariate that we know,
-# and apply the rule to one scan.
+# The same conditionals can fill a missing covariate. The paper's rule (section 3.4.1) asks each observed covariate for
+# its prediction, and trusts the one with the smallest variance. We hide a covariate that we know, and apply that rule.
 
 # %%
 hidden = cohort.scans[names].isna().sum().idxmax()
 known = test.complete().scans
 others = [name for name in cohort.covariates if name != hidden]
 
-offers = pd.concat({name: atlas.conditional(hidden, name, known[name].iloc[:1]).iloc[0] for name in others}, axis=1)
-offers = offers.loc[["mean", "std"]].T.astype(float)
-lesson.table("offers", offers.rename_axis(f"{hidden}, predicted from"), 2)
-
-filled = atlas.impute(known.assign(**{hidden: np.nan}))[hidden]
-print(f"Filled with {filled.iloc[0]:.1f}; it really was {known[hidden].iloc[0]:.1f}.")
-
-# %%
-rmse = {
-    "imputed": np.sqrt(np.mean((filled - known[hidden]) ** 2)),
-    "training mean": np.sqrt(np.mean((train.scans[hidden].mean() - known[hidden]) ** 2)),
-}
-lesson.table("imputation", pd.Series(rmse).to_frame(f"RMSE of {cohort.label(hidden)}"), 2)
-lesson.claim(rmse["imputed"] < rmse["training mean"] / 3, "imputation has under a third of the mean's error.")
+offers = {name: atlas.conditional(hidden, name, known[name]) for name in others}
+means, stds = (np.array([offer[part] for offer in offers.values()]) for part in ("mean", "std"))
+best_single = np.take_along_axis(means, stds.argmin(0)[None], 0)[0]
 
 # %% [markdown]
-# `fit` does this by itself, so incomplete scans still count in training.
+# `impute` does just that for the paper's architecture. The default uses all the observed covariates at once.
+
+# %%
+fillings = {
+    "training mean": train.scans[hidden].mean(),
+    "best single predictor": best_single,
+    "atlas.impute": atlas.impute(known.assign(**{hidden: np.nan}))[hidden],
+}
+rmse = pd.Series({name: np.sqrt(np.mean((filled - known[hidden]) ** 2)) for name, filled in fillings.items()})
+lesson.table("imputation", rmse.to_frame(f"RMSE of {cohort.label(hidden)}"), 2)
+lesson.claim(rmse["atlas.impute"] < rmse["training mean"] / 3, "imputation has under a third of the mean's error.")
+
+# %% [markdown]
+# ## Better: don't fill at all
+#
+# A filled cell is treated as a known one, and the interval comes out too narrow. The default instead marginalizes over
+# whatever is missing, exactly as above, so the variance of the mean joins the interval. We hide more and more from the
+# test scans, and compare the two.
+
+# %%
+seen, rows = test.complete(), {}
+for gone in ([], [hidden], cohort.covariates):
+    holes = seen.X.assign(**dict.fromkeys(gone, np.nan))
+    for how, X in {"left empty": holes, "filled in": atlas.impute(holes)}.items():
+        covered = lucid.metrics.coverage(atlas.z_score(X, seen.y), 0.9)
+        rows[", ".join(gone) or "nothing", how] = {"NLL": -atlas.score(X, seen.y), "90% coverage": covered}
+missing = pd.DataFrame(rows).T.rename_axis(["hidden", "cells"])
+lesson.table("missing", missing)
+lesson.claim(missing["90% coverage"].iloc[-2] > 0.85, "left empty, even a row with no covariates is covered.")
+
+# %% [markdown]
+# The same goes for training: `fit` keeps incomplete scans. The common alternative is to drop them.
+
+# %%
+dropped = lesson.atlas(cohort).fit(train.complete().X, train.complete().y)
+kept = {f"all {len(train.scans)} scans": atlas, f"the {len(train.complete().scans)} complete ones": dropped}
+lesson.table(
+    "dropping_rows", pd.Series({name: -fit.score(seen.X, seen.y) for name, fit in kept.items()}).to_frame("NLL")
+)
+
+# %% [markdown]
+# Expect a small difference, which can go either way: an incomplete scan adds a person, but a blurred one.
 #
 # ## Recap
 #

@@ -15,7 +15,7 @@
 # as children gain weight, and make up for it with height. We know better, and can build that knowledge in so
 # that no data set and no optimiser can break it.
 #
-# **You need** notebooks 02 and 03. **It runs** in about two minutes. The default cohort is **simulated**.
+# **You need** notebooks 02 and 03. **It runs** in about half a minute. The default cohort is **simulated**.
 
 # %% tags=["parameters"]
 dataset = "airway"
@@ -23,8 +23,8 @@ tract = "Right Corticospinal"
 stride = 4  # use every stride-th position
 landmark = None  # None: the cohort's last but one, the subglottis for the airway
 monotonic = None  # None: the cohort's own priors
-architecture = "paper"
-max_epochs = 80
+architecture = "lowrank"  # or "paper"
+max_epochs = 500  # this and the next concern the paper's architecture
 patience = 30
 device = "auto"
 seed = 0
@@ -37,7 +37,9 @@ import pandas as pd
 import torch
 
 from lucid import plots
-from lucid.atlas.networks import Monotone
+from lucid.atlas.columns import Column
+from lucid.atlas.lowrank.bases import Spline
+from lucid.atlas.paper.networks import Monotone
 from lucid.splits import hold_back
 from lucid.workflows import evaluation
 from lucid.workflows.lesson import Lesson
@@ -112,6 +114,23 @@ assert (monotone(u, *weights).diff(dim=0) >= 0).all()
 # %% [markdown]
 # A slope of at most 2 is too gentle for some anatomy, so `lucid` multiplies the result by a learned positive gain.
 #
+# The default architecture has a simpler way. In its $\sum_r a_r(c)\, b_r(x)$, every $a_r$ is a ramp that only rises.
+# If no $b_r(x)$ is negative, the sum rises at every position, and the fit is a regression with that constraint.
+
+# %%
+first = next(iter(cohort.monotonic))
+column, values = Column.learn(train.scans[first], False), np.linspace(*train.scans[first].agg(["min", "max"]), 100)
+ramps = Spline(column, size=7, ramps=True)(column.encode(values))
+sums = ramps @ np.random.default_rng(seed).exponential(size=(6, 4))[: ramps.shape[1]] ** 2
+assert (np.diff(sums, axis=0) >= -1e-12).all()
+
+figure, [axes] = plots.grid(1, 2)
+for ax, curves, title in zip(axes, [ramps, sums], ["the ramps", "sums with random positive weights"], strict=True):
+    ax.plot(values, curves - curves[0])
+    ax.set(xlabel=cohort.label(first), ylabel="value", title=title)
+lesson.figure("ramps", figure)
+
+# %% [markdown]
 # ## The same atlas, with the priors
 #
 # We fit it with the priors, and once more with each of them reversed, to see what a mistake costs.
@@ -185,7 +204,8 @@ mean, std = 10 + age, 1 + 2 * age
 print("mean:", mean, " 5th centile:", (mean - 1.645 * std).round(1))
 
 # %% [markdown]
-# Nor need the marginal be monotone, since the other covariates come along and may pull the other way.
+# Nor need the marginal be monotone, since the other covariates come along and may pull the other way. And
+# when effects add on the scale of a logarithm, it is the mean logarithm that is ordered, and so the median.
 #
 # ## Recap
 #

@@ -15,15 +15,15 @@
 # child has grown. We could predict it from the atlas, but this child has always been on the small side. The
 # paper combines the two in one line. We build that line, test it, and find what it gets wrong.
 #
-# **You need** notebook 02. **It runs** in about a minute. The default cohort is **simulated**.
+# **You need** notebook 02. **It runs** in about half a minute. The default cohort is **simulated**.
 
 # %% tags=["parameters"]
 dataset = "airway"
 tract = "Right Corticospinal"
-stride = 4  # use every stride-th position
+stride = 1  # use every stride-th position
 monotonic = None  # None: the cohort's own priors
-architecture = "paper"
-max_epochs = 80
+architecture = "lowrank"  # or "paper"
+max_epochs = 500  # this and the next concern the paper's architecture
 patience = 30
 device = "auto"
 seed = 0
@@ -45,11 +45,11 @@ lesson.require(cohort.scans[cohort.subject].duplicated().any(), "nobody in this 
 # %% [markdown]
 # ## Pairs of visits
 #
-# We fit the atlas, and pair each test person's consecutive visits position by position.
+# We fit the atlas with the paper's normal family, and pair each test person's consecutive visits position by position.
 
 # %%
 train, test = cohort.split(seed)
-atlas = lesson.atlas(cohort).fit(train.X, train.y)
+atlas = lesson.atlas(cohort, family="normal").fit(train.X, train.y)
 
 before, after = test.visit_pairs()
 print(f"{len(after.scans)} pairs of visits, of {after.scans[cohort.subject].nunique()} people")
@@ -132,17 +132,29 @@ atlas = lesson.atlas(cohort).fit(train.X, train.y)
 r = np.corrcoef([atlas.z_score(visit.X, visit.y) for visit in train.visit_pairs()])[0, 1]
 print(f"Correlation between the visits of training subjects: {r:.2f}")
 
+# %% [markdown]
+# The formula is in z-scores, so it works under any family. The ends of the 90% interval are the values whose z-scores
+# are $r z \pm 1.645 \sqrt{1 - r^2}$.
+
 # %%
 before, after = test.visit_pairs()
-forecast = atlas.individualize(before.X, before.y, after.X, correlation=r, level=0.9)
+upper = atlas.individualize(before.X, before.y, after.X, correlation=r, level=0.9)["upper"]
 
-mean1, std1 = atlas.predict(after.X, return_std=True)
-assert np.allclose(forecast["mean"], mean1 + std1 * r * atlas.z_score(before.X, before.y))
-assert np.allclose(forecast["std"], std1 * np.sqrt(1 - r**2))
+by_hand = r * atlas.z_score(before.X, before.y) + 1.645 * np.sqrt(1 - r**2)
+assert np.allclose(atlas.z_score(after.X, upper), by_hand, atol=1e-3)
+
+# %% [markdown]
+# The default architecture has already done this during `fit`, from held-out z-scores and separately along the anatomy,
+# since some places are steadier than others. A forecast says where its correlation came from.
+
+# %%
+correlation = r if architecture == "paper" else None
+forecast = atlas.individualize(before.X, before.y, after.X, correlation)
+print("The interval assumes {assumes}: {correlation:.2f} on average.".format(**forecast.attrs))
 
 # %%
 same_centile = atlas.individualize(before.X, before.y, after.X, correlation=1)["mean"]
-guesses = {"last value": before.y, "population mean": mean1, "same centile": same_centile}
+guesses = {"last value": before.y, "population mean": atlas.predict(after.X), "same centile": same_centile}
 table = marpd_table(after, guesses | {"with regression": forecast["mean"]})
 lesson.table("next_visit_with_regression", table, 2)
 
@@ -172,6 +184,29 @@ ax.legend()
 lesson.figure("forecast", figure, cohort.title)
 
 # %% [markdown]
+# ## Is a change alarming?
+#
+# Once the next scan is in, the same distribution says how surprising it is. This **change score** is standard normal
+# for people who merely carry on as before:
+#
+# $$\frac{z^{t+1} - r\, z^t}{\sqrt{1 - r^2}} .$$
+#
+# It can catch a loss that leaves a person inside the normal range. We shrink every later measurement by a quarter, and
+# count how often each score falls below its 5th centile.
+
+# %%
+alarms = {
+    name: {
+        "z-score": np.mean(atlas.z_score(after.X, y1) < -1.645),
+        "change score": np.mean(atlas.change_score(before.X, before.y, after.X, y1, correlation) < -1.645),
+    }
+    for name, y1 in {"as measured": after.y, "a quarter smaller": 0.75 * after.y}.items()
+}
+lesson.table("alarms", pd.DataFrame(alarms).T, 2)
+smaller = alarms["a quarter smaller"]
+lesson.claim(smaller["change score"] > smaller["z-score"], "the change score notices the loss more often.")
+
+# %% [markdown]
 # ## Recap
 #
 # - The atlas moves a person along with their covariates, and their z-score carries over what is their own.
@@ -179,4 +214,5 @@ lesson.figure("forecast", figure, cohort.title)
 #   the mean and get an interval.
 #
 # **Limits.** The atlas compares different people of different ages, and takes that for growth; differences
-# between generations would pass for ageing. The forecast needs the covariates of the later visit.
+# between generations would pass for ageing. The forecast needs the covariates of the later visit. Its
+# correlation is that of the usual gap between visits in the cohort, and will be too high for a much longer one.

@@ -30,7 +30,7 @@ n_images = 1200  # of supershapes
 n_points = 512  # roughly, when points are made from masks
 protocol = "standard"  # or "outliers": hold out the most unusual images and shapes
 variant = "be-cd"
-encoder = "compact"
+encoder = "strided"  # for real images, "compact"
 latent_size = 32
 augmentation = 0.0  # supershapes are aligned and plentiful; real images need about 1
 shape_epochs = 40
@@ -118,7 +118,7 @@ x = torch.tensor(framed.voxels[:, None])
 y = torch.tensor(framed.inside(train.points[:4])).float().flatten(1)
 
 torch.manual_seed(seed)
-network = Network("compact", (32, 32, 32), latent=10, outputs=y.shape[1]).requires_grad_(False)
+network = Network("strided", (32, 32, 32), latent=10, outputs=y.shape[1]).requires_grad_(False)
 weights = Draw(member=torch.zeros(4, dtype=int))  # which weights to use; there is only one set until notebook 07
 
 # %% [markdown]

@@ -27,7 +27,7 @@ subject_pattern = None
 n_images = 600  # of supershapes
 n_points = 512  # roughly, when points are made from masks
 protocol = "outliers"  # or "standard"
-encoder = "compact"
+encoder = "strided"  # for real images, "compact"
 latent_size = 32
 augmentation = 0.0  # supershapes are aligned and plentiful; real images need about 1
 shape_epochs = 24
@@ -63,7 +63,8 @@ import shape_baselines  # lies beside this notebook
 # Call the encoder's and decoder's weights $\Theta = \{\phi, \theta\}$. A Bayesian prediction averages over both the
 # latent and the weights (Eq. 4):
 #
-# $$p(y \mid x, \mathcal D) = \iint p(y \mid z, \theta)\, q(z \mid x, \phi)\, p(\Theta \mid \mathcal D)\, dz\, d\Theta .$$
+# $$p(y \mid x, \mathcal D)
+# = \iint p(y \mid z, \theta)\, q(z \mid x, \phi)\, p(\Theta \mid \mathcal D)\, dz\, d\Theta .$$
 #
 # We can't compute the posterior $p(\Theta \mid \mathcal D)$, so we fit a simple $q(\Theta)$ in its place. Multiply and
 # divide by it inside the evidence of $n$ images, and apply Jensen's inequality:

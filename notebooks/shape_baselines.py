@@ -39,9 +39,7 @@ def baselines(train: ShapeCohort, test: ShapeCohort) -> dict[str, pd.DataFrame]:
     ridge = mean + search.predict((new @ x.T).astype(float)).reshape(test.points.shape)
     return {
         "mean shape": shapes.case_scores(unseen.world(mean), test).assign(**0 * seconds, parameters=mean.size),
-        "ridge": shapes.case_scores(unseen.world(ridge), test).assign(
-            **seconds, parameters=x.shape[1] * mean.size
-        ),
+        "ridge": shapes.case_scores(unseen.world(ridge), test).assign(**seconds, parameters=x.shape[1] * mean.size),
     }
 
 

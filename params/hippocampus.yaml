@@ -2,5 +2,6 @@
 # `lucid run 07 -f params/hippocampus.yaml` compares the variants on it, which takes over an hour on a CPU.
 notebooks: ["06"]
 shape_dataset: hippocampus
+encoder: compact
 augmentation: 1.0
-shape_epochs: 600
+shape_epochs: 270

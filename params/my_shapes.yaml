@@ -5,5 +5,6 @@ images: my_study/images # NAME.nii, NAME.nii.gz or NAME.nrrd, cropped to the ana
 masks: my_study/masks # the same names
 # particles: my_study/particles # instead of masks: ShapeWorks' NAME_local.particles
 # subject_pattern: "^sub-[0-9]+" # the part of a name that identifies the person, if people have several images
+encoder: compact
 augmentation: 1.0
-shape_epochs: 600
+shape_epochs: 270

@@ -1,5 +1,5 @@
 # The LucidAtlas paper's brain volumes. Downloaded, or read from LUCID_DATA/oasis.
-notebooks: ["01", "02", "03", "04", "05"]
+notebooks: ["01", "02", "03", "04", "05", "08"]
 dataset: oasis
-stride: 1
 als_study: false
+cross_validate: true

@@ -11,3 +11,4 @@ shape_epochs: 300
 shape_batch_size: 6
 shape_learning_rate: 5.0e-5
 n_seeds: 4
+n_learners: 20

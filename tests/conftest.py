@@ -42,7 +42,7 @@ def study():
     return simulate_study()
 
 
-@pytest.fixture(scope="session", params=["paper"])
+@pytest.fixture(scope="session", params=["lowrank", "paper"])
 def make(request):
     """Makes a quick atlas for `study`, of each architecture in turn."""
 

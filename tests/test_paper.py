@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lucid import Atlas
 from lucid.atlas.columns import Column
-from lucid.atlas.dependence import Dependence
-from lucid.atlas.networks import AdditiveTerms, Monotone, Term, gaussian_nll
-from lucid.atlas.training import Schedule, train
+from lucid.atlas.paper.dependence import Dependence
+from lucid.atlas.paper.networks import AdditiveTerms, Monotone, Term, gaussian_nll
+from lucid.atlas.paper.training import Schedule, train
 from lucid.device import seeded
 
 NUMBER = Column.learn(pd.Series([0.0, 1.0], name="number"), False)

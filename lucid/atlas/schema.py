@@ -12,6 +12,7 @@ from lucid.atlas.columns import Column, numbers
 from lucid.checks import listing, suggestion, warn
 
 MIN_SUBJECTS = 10
+MAX_LABELS = 2000
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Rows:
     place: NDArray
     subject: NDArray  # (scans,), numbered from 0
     visit: NDArray  # (scans,), in the order of time
+
+    def select(self, keep: NDArray) -> "Rows":
+        """The marked rows, with only the scans and places that they use."""
+        (scan, scans), (place, places) = (pd.factorize(codes[keep]) for codes in (self.scan, self.place))
+        return Rows(self.c[scans], self.x[places], scan, place, self.subject[scans], self.visit[scans])
 
 
 def distinct(X: pd.DataFrame, names: Sequence[str]) -> tuple[NDArray, NDArray]:
@@ -102,10 +108,12 @@ class Schema:
         # Each scan counts once in a covariate's distribution, however many positions it has.
         scans = X.iloc[distinct(X, keys + names)[1]] if subject else X
         places = X.iloc[distinct(X, position)[1]]
-        return cls(
-            [Column.learn(scans[name], name in categorical) for name in sorted(names)],
-            [Column.learn(places[name], name in categorical) for name in position],
-        )
+        positions = [Column.learn(places[name], name in categorical, MAX_LABELS) for name in position]
+        if len(positions) > 1 and any(column.levels for column in positions):
+            raise ValueError("position is one column of labels, or numeric columns. Fit each labelled part alone.")
+        if not names and not positions:
+            raise ValueError("X has neither a covariate nor a position.")
+        return cls([Column.learn(scans[name], name in categorical) for name in sorted(names)], positions)
 
     @property
     def names(self) -> list[str]:
@@ -136,13 +144,18 @@ class Schema:
                 raise ValueError(f"{setting} gives {name!r} the direction {sign!r}. Use +1, -1 or 0.")
         return [int((priors or {}).get(name, 0)) for name in self.names]
 
-    def rows(self, X: pd.DataFrame, subject: str | None = None, visit: str | None = None) -> Rows:
-        """Encode a table, with a warning for rows far outside the training range."""
+    def rows(
+        self, X: pd.DataFrame, subject: str | None = None, visit: str | None = None, fitting: bool = False
+    ) -> Rows:
+        """Encode a table, with a warning for rows far outside the training range.
+
+        In `fitting` a table without roles, every row is a person. Otherwise rows with equal covariates share a scan.
+        """
         position = [column.name for column in self.positions]
         keys = [name for name in (subject, visit) if name]
         check_table(X, self.names + position + keys)
         check_filled(X, position + keys)
-        scan, first = distinct(X, keys + self.names) if keys or position else (np.arange(len(X)),) * 2
+        scan, first = distinct(X, keys + self.names) if keys or position or not fitting else (np.arange(len(X)),) * 2
         place, seen = distinct(X, position)
         scans = X.iloc[first]
         return Rows(
@@ -162,6 +175,8 @@ class Schema:
         if at is None:
             return pd.DataFrame(index=[0])
         if not isinstance(at, pd.DataFrame):
+            if len(names) > 1 and np.shape(at)[-1:] != (len(names),):
+                raise ValueError(f"at must have one column for each of {listing(names)}.")
             at = pd.DataFrame(np.reshape(np.asarray(at), (-1, len(names))), columns=names)
         check_table(at, names)
         check_filled(at, names)

@@ -35,7 +35,7 @@ class ShapeCohort:
     def __getitem__(self, which: Any) -> Self:
         rows = np.arange(len(self))[which]
         arrays = {name: getattr(self, name)[rows] for name in ("ids", "subjects", "affines", "test")}
-        lists = {name: [getattr(self, name)[row] for row in rows] for name in ("images", "surfaces")}
+        lists: dict[str, Any] = {name: [getattr(self, name)[row] for row in rows] for name in ("images", "surfaces")}
         return replace(self, points=self.points[rows] if len(self.points) else self.points, **arrays, **lists)
 
     def split(self) -> tuple[Self, Self]:

@@ -1,6 +1,6 @@
 """Figures. Each function draws on the matplotlib axes that it is given, and returns them."""
 
-from lucid.plots.atlas import band, conditional, covariate_view, deviations, history, profiles
+from lucid.plots.atlas import band, conditional, covariate_view, deviations, history, profiles, worm
 from lucid.plots.shape import image_slice, surface
 from lucid.plots.style import COLOURS, grid, use_style
 
@@ -16,4 +16,5 @@ __all__ = [
     "profiles",
     "surface",
     "use_style",
+    "worm",
 ]

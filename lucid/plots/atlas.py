@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from lucid.atlas import Atlas
@@ -44,11 +45,13 @@ def profiles(
 
 
 def history(ax: Axes, atlas: Atlas) -> Axes:
-    """The loss by epoch, and the epoch that was kept."""
+    """The loss by epoch, with the epoch that was kept, or by round."""
     losses = atlas.history_
     ax.plot(losses["training"], color=COLOURS["train"], label="training subjects")
     ax.plot(losses["validation"], color=COLOURS["test"], label="held-back subjects")
-    ax.axvline(losses["validation"].idxmin(), color="0.6", linestyle=":", label="kept")
+    if losses.index.name == "epoch":
+        ax.axvline(losses["validation"].idxmin(), color="0.6", linestyle=":", label="kept")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel=losses.index.name, ylabel="NLL (nats)")
     ax.legend()
     return ax
@@ -92,12 +95,14 @@ def covariate_view(
         train.locate(landmark),
     )
     if view == "effect":
-        curve = atlas.effect(name, values, at)[["mean", "variance"]] + atlas.intercept(at).iloc[0][["mean", "variance"]]
-        curve["std"] = np.sqrt(curve["variance"].astype(float))
+        own, base = atlas.effect(name, values, at), atlas.intercept(at)
+        mean, variance = (own[part].to_numpy() + base[part].item() for part in ("mean", "variance"))
+        mean, variance = atlas.family_.moments(mean, np.sqrt(variance))
+        std = np.sqrt(variance)
     else:
-        curve = atlas.marginal(name, values, at, dependence=view == "marginal")
+        mean, std = atlas.marginal(name, values, at, dependence=view == "marginal")[["mean", "std"]].to_numpy().T
     ax.set_title(VIEWS[view])
-    return band(ax, values, curve["mean"].astype(float), curve["std"])
+    return band(ax, values, mean, std)
 
 
 def conditional(ax: Axes, atlas: Atlas, train: Cohort, test: Cohort, name: str, given: str) -> Axes:
@@ -116,4 +121,13 @@ def deviations(ax: Axes, cohort: Cohort, z: ArrayLike, label: str, colour: str =
     ax.plot(mean, color=COLOURS[colour], linewidth=2, label=label)
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.set(xlabel=cohort.label(str(cohort.position)), ylabel="mean z-score ± 2 SE")
+    return ax
+
+
+def worm(ax: Axes, table: pd.DataFrame) -> Axes:
+    """A worm plot, from the table that `lucid.workflows.diagnostics.worm` gives."""
+    ax.fill_between(table["normal"], -table["limit"], table["limit"], color="0.9", linewidth=0)
+    ax.axhline(0, color="0.6", linewidth=0.8)
+    ax.plot(table["normal"], table["deviation"], color=COLOURS["fit"], linewidth=2)
+    ax.set(xlabel="normal quantile", ylabel="z-score quantile minus it")
     return ax

@@ -27,7 +27,7 @@ def surface(
         shares = np.asarray((norm or Normalize())(values[seen.faces].mean(1)))
         colours = colormaps[cmap](shares)[:, :3] * (0.7 + 0.3 * light)
     shaded = colours[order].clip(0, 1)
-    ax.add_collection(PolyCollection(seen.vertices[seen.faces[order], :2], color=shaded, linewidth=0.2))
+    ax.add_collection(PolyCollection(list(seen.vertices[seen.faces[order], :2]), color=shaded, linewidth=0.2))
     ax.autoscale()
     ax.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
     return ax
@@ -42,6 +42,8 @@ def image_slice(ax: Axes, image: NDArray, affine: NDArray, **point_sets: NDArray
     for (name, points), colour, marker in zip(indices.items(), ("light", "fit"), "ox", strict=False):
         first = next(iter(indices.values()))
         near = np.abs(first[:, 2] - plane) < max(1, 0.08 * np.ptp(first[:, 2]))
-        ax.scatter(*points[near, :2].T, s=14, color=COLOURS[colour], marker=marker, linewidth=1, label=name)
+        ax.scatter(
+            points[near, 0], points[near, 1], s=14, color=COLOURS[colour], marker=marker, linewidth=1, label=name
+        )
     ax.set(xticks=[], yticks=[], frame_on=False)
     return ax

@@ -28,7 +28,7 @@ from lucid.surfaces import share_outside
 
 VARIANTS = ("vib", "cd", "be", "ne", "be-cd", "ne-cd")
 MIN_SUBJECTS = 8
-IMAGES_SHOWN = 120_000  # the length of a default fit
+IMAGES_SHOWN = 50_000  # the length of a default fit
 
 
 class ShapeNet(Saveable):
@@ -41,7 +41,8 @@ class ShapeNet(Saveable):
     Args:
         variant: "vib" has fixed weights. "cd" adds concrete dropout, "be" a batch ensemble and "ne" a naive ensemble
             of separate networks. "be-cd" and "ne-cd" combine them.
-        encoder: "compact", or the paper's much costlier "paper".
+        encoder: "compact", which locates landmarks and learns from few images; "strided", which is twice as fast and
+            suits plentiful, aligned ones; or the authors' far costlier "paper".
         image_size: The grid that images are resampled to, one number or three. By default 32, or 64 for the paper's
             encoder, which needs at least 60.
         latent_size: The number of dimensions of z.
@@ -49,7 +50,7 @@ class ShapeNet(Saveable):
         dropout: The rate at which concrete dropout starts.
         beta: The weight of the latent's KL.
         augmentation: How far training images are rotated, stretched and shifted; 0 for aligned, plentiful images.
-        max_epochs: By default, as many as show the network 120,000 images, up to 1000.
+        max_epochs: By default, as many as show the network 50,000 images, up to 1000.
         burn_in: Epochs of the L2 loss alone, with frozen dropout rates. The full loss is blended in over as many
             again. By default an eighth of the epochs, up to 20.
         patience: Epochs without a better validation error before training stops. By default a third, and at least 50.
@@ -253,7 +254,10 @@ class ShapeNet(Saveable):
         singles = []
         for k, factor in enumerate(self.member_calibrations_):
             single = ShapeNet()
-            vars(single).update(vars(self), variant="cd" if self.design_["dropout"] else "vib", calibration_=factor)
+            single.__dict__ = vars(self) | {
+                "variant": "cd" if self.design_["dropout"] else "vib",
+                "calibration_": factor,
+            }
             single.networks_, single.seed_, single.member_calibrations_ = self.networks_[k : k + 1], self.seed_ + k, []
             single.history_ = self.history_[self.history_["network"] == k].assign(network=0).reset_index(drop=True)
             singles.append(single)
@@ -266,7 +270,9 @@ class ShapeNet(Saveable):
         return state, tensors | {name: torch.tensor(array) for name, array in arrays.items()}
 
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
-        vars(self).update({f"{name}_": state[name] for name in _PLAIN}, history_=pd.DataFrame(state["history"]))
+        for name in _PLAIN:
+            setattr(self, f"{name}_", state[name])
+        self.history_ = pd.DataFrame(state["history"])
         weights = dict(tensors)
         self.mean_, self.faces_ = (
             weights.pop("mean").numpy(),

@@ -17,6 +17,8 @@ from torch.nn.functional import grid_sample
 
 from lucid.surfaces import to_world
 
+BUMPS = 5
+
 
 class Framed(NamedTuple):
     """Standardised images on one grid, and each box's centre and half-widths in the world."""
@@ -72,21 +74,37 @@ def frame(images: Sequence[Any], affines: Any, size: Sequence[int], first: int =
     return Framed(*map(np.stack, parts))
 
 
-def augment(images: Tensor, points: Tensor, strength: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Move images (batch, 1, *size) and their points (batch, M, 3) by one random affine map each.
+def _bumps(u: Tensor) -> Tensor:
+    """A few smooth bumps (..., BUMPS) along one axis of the frame."""
+    return torch.exp(-0.5 * ((u[..., None] - torch.linspace(-1, 1, BUMPS, device=u.device)) * (BUMPS - 1) / 1.6) ** 2)
 
-    At strength 1 it rotates, stretches and shifts by a few percent, and varies the contrast. It never mirrors.
+
+def augment(images: Tensor, points: Tensor, strength: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Move images (batch, 1, *size) and their points (batch, M, 3) by one random smooth map each.
+
+    At strength 1 it rotates, stretches, shifts and bends by a few percent, and varies the contrast. It never mirrors.
     """
-    noise = strength * torch.randn((len(images), 8, 3), generator=generator, device=images.device).clamp(-2, 2)
-    turn, strain, shift, contrast = noise[:, :3], noise[:, 3:6], noise[:, 6], noise[:, 7, :, None, None, None]
-    linear = torch.eye(3, device=images.device) + 0.05 * (turn - turn.mT) + 0.035 * strain
-    # The new image at u is the old one at linear u + shift. grid_sample lists the axes in reverse.
-    # Summing one line of offsets an axis is several times faster than affine_grid.
-    i, j, k = (
-        ((2 * torch.arange(side, device=images.device) + 1) / side - 1)[:, None] * linear.flip(1)[:, None, :, axis]
-        for axis, side in enumerate(images.shape[2:])
-    )
-    grid = (i[:, :, None] + j[:, None] + 0.04 * shift.flip(1)[:, None, None])[:, :, :, None] + k[:, None, None]
+
+    def noise(*shape: int) -> Tensor:
+        return strength * torch.randn((len(images), *shape), generator=generator, device=images.device).clamp(-2, 2)
+
+    turn, shift, bend = 0.035 * noise(3, 3), 0.03 * noise(1, 3), 0.02 * noise(BUMPS, BUMPS, BUMPS, 3)
+    linear = torch.eye(3, device=images.device) + turn - turn.mT + 0.025 * noise(3, 3)
+    # The new image at u is the old one at linear u + shift + bend(u). Building that axis by axis is several times
+    # faster than affine_grid. grid_sample lists the coordinates in reverse.
+    axes = [(2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[2:]]
+    i, j, k = (u[:, None] * linear.flip(1)[:, None, :, axis] for axis, u in enumerate(axes))
+    planes = torch.einsum("nabcd,ia,jb->nijcd", bend.flip(4), _bumps(axes[0]), _bumps(axes[1]))
+    grid = (
+        planes.flatten(3) @ torch.kron(_bumps(axes[2]).T.contiguous(), torch.eye(3, device=images.device))
+    ).unflatten(3, (-1, 3))
+    grid += (i[:, :, None] + j[:, None] + shift.flip(2)[:, None])[:, :, :, None]
+    grid += k[:, None, None]
     moved = grid_sample(images, grid, padding_mode="border", align_corners=False)
-    moved = moved * (1 + 0.1 * contrast[:, :1]) + 0.1 * contrast[:, 1:2]
-    return moved, (points - 0.04 * shift[:, None]) @ torch.linalg.inv_ex(linear).inverse.mT
+
+    inverse, u = torch.linalg.inv_ex(linear).inverse.mT, points
+    for _ in range(6):  # the bend is gentle, so this converges to the point's new place
+        x, y, z = _bumps(u).unbind(2)
+        weights = (x[..., :, None, None] * y[..., None, :, None] * z[..., None, None, :]).flatten(2)
+        u = (points - shift - weights @ bend.flatten(1, 3)) @ inverse
+    return moved * (1 + 0.1 * noise(1, 1, 1, 1)) + 0.1 * noise(1, 1, 1, 1), u

@@ -12,11 +12,29 @@ from lucid.shape.layers import BayesianLayer, Draw
 LATENT_DRAWS = 30
 VARIANCE_FLOOR = 1e-4  # in units of the shapes' variance about their mean
 
-# For each convolution: output channels, kernel, stride, padding, and whether pooling follows.
+# For each convolution: output channels, kernel, stride, padding, and whether pooling follows. The compact
+# encoder ends in `Landmarks`, and the others hand all their features to a dense layer.
 ENCODERS = {
-    "compact": [(channels, 3, 2, 1, False) for channels in (8, 16, 48, 96)],
+    "compact": [(8, 3, 2, 1, False), (16, 3, 2, 1, False), (24, 3, 1, 1, False), (48, 3, 1, 1, False)],
+    "strided": [(channels, 3, 2, 1, False) for channels in (8, 16, 48, 96)],
     "paper": [(channels, 5, 1, 0, k % 2 == 0) for k, channels in enumerate((12, 24, 48, 96, 192))],
 }
+
+
+class Landmarks(nn.Module):
+    """Reads each channel as a heat map, and gives where its mass lies and how strong it is: (batch, 4 * channels).
+
+    A dense layer on the same features would have to learn every position anew, which takes far more images.
+
+    >>> Landmarks()(50 * torch.eye(8)[1].reshape(1, 1, 2, 2, 2)).round(decimals=1)
+    tensor([[-0.5000, -0.5000,  0.5000, 50.0000]])
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        axes = [(2 * torch.arange(side, device=x.device) + 1) / side - 1 for side in x.shape[2:]]
+        heat = x.float().flatten(2).contiguous()
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.cat([(heat.softmax(2) @ torch.cartesian_prod(*axes)).flatten(1), heat.logsumexp(2)], dim=1)
 
 
 class Network(nn.Module):
@@ -34,7 +52,11 @@ class Network(nn.Module):
             self.convolutions.append(BayesianLayer(convolution, members, dropout if inputs > 1 else 0, signed))
             self.after.append(nn.Sequential(nn.BatchNorm3d(channels), nn.ReLU(True), *[nn.MaxPool3d(2)] * pool))
             inputs, size = channels, [((side + 2 * padding - kernel) // stride + 1) // (1 + pool) for side in size]
-        dense = [*pairwise([inputs * math.prod(size), 256, 2 * latent]), *pairwise([latent, 128, 128, outputs])]
+        features = inputs * math.prod(size)
+        if encoder == "compact":
+            features = 4 * inputs
+            self.after[-1] = nn.Sequential(Landmarks(), nn.BatchNorm1d(features))
+        dense = [*pairwise([features, 256, 2 * latent]), *pairwise([latent, 128, 128, outputs])]
         # Dropout follows every hidden layer. The image and the latent, which has its own noise, get none.
         rates = [dropout, dropout, 0, dropout, dropout]
         self.dense = nn.ModuleList(

@@ -68,6 +68,8 @@ class Lesson:
         with replacing(self.folder / RECORD) as path:
             path.write_text(json.dumps(record, indent=2), encoding="utf-8")
         use_style()
+        # The lessons read tangled effects on purpose, and notebook 03 shows this warning's diagnostic.
+        warnings.filterwarnings("ignore", ".*concurvity")
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
     def cohort(self) -> Cohort:
@@ -94,9 +96,12 @@ class Lesson:
 
     def atlas(self, cohort: Cohort, **changes: Any) -> Atlas:
         """An unfitted atlas with the cohort's roles and priors, and this run's settings."""
-        settings = {key: self.parameters[key] for key in ("architecture", "max_epochs", "patience", "device")}
-        priors: dict[str, Any] = {"monotonic": cohort.monotonic, "monotonic_dependence": cohort.monotonic_dependence}
-        return Atlas(**cohort.roles | priors | settings | {"random_state": self.parameters["seed"]} | changes)
+        names = ("architecture", "max_epochs", "patience", "device")
+        settings = {key: value for key, value in self.parameters.items() if key in names}
+        settings |= {"monotonic": cohort.monotonic, "random_state": self.parameters["seed"], **cohort.roles, **changes}
+        if settings.get("architecture") == "paper":
+            settings.setdefault("monotonic_dependence", cohort.monotonic_dependence)
+        return Atlas(**settings)
 
     def shape_cohort(self) -> tuple[ShapeCohort, pd.DataFrame, NDArray]:
         """The images that the parameters name, with points; their outlier degrees; and each test image's set."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from lucid.atlas.fitting import ARCHITECTURES
 from lucid.checks import check_between, check_choice, check_count, suggestion
 from lucid.data.named import COHORTS
 from lucid.shape.estimator import VARIANTS
@@ -105,12 +106,14 @@ READERS: dict[str, Reader] = {
     "stride": _count(),
     "landmark": _optional(_text),
     "monotonic": _optional(_signs),
-    "architecture": _choice("paper"),
+    "architecture": _choice(*ARCHITECTURES),
     "max_epochs": _count(),
     "patience": _count(),
     "als_study": _flag,
     "toy_size": _count(100),
     "toy_seeds": _several(_count(0)),
+    "n_learners": _count(),
+    "cross_validate": _flag,
     "shape_dataset": _choice("supershapes", "hippocampus", "folder"),
     "images": _optional(_text),
     "masks": _optional(_text),

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from lucid.atlas.columns import Column
-from lucid.atlas.networks import Monotone, mlp, network_input
+from lucid.atlas.paper.networks import Monotone, mlp, network_input
 
 STD_FLOOR = 0.03  # keeps the likelihood finite when one covariate determines another
 

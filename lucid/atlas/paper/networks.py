@@ -59,7 +59,7 @@ def _spread_along_position(network: nn.Module, position: int) -> None:
     """Start each pair of hidden units with its bend at a random position. By default all bend near the middle."""
     first = next(layer for layer in network.modules() if isinstance(layer, nn.Linear))
     places = POSITION_GAIN * torch.empty(HIDDEN // 2).uniform_(-1.8, 1.8).repeat_interleave(2)
-    first.bias -= first.weight[:, position] * places
+    first.bias.sub_(first.weight[:, position] * places)
 
 
 class Term(nn.Module):

@@ -1,0 +1,1 @@
+"""`architecture="lowrank"`, the default: penalised splines that choose their own smoothness."""

@@ -1,0 +1,176 @@
+"""Penalised regression with signs, on a grid of scans by nodes, for many weightings of the subjects at once.
+
+A weighting is a row of `Panel.weights`. The first rows each leave out a fold, for validation; the next takes
+everyone, and is the fit; any further rows are bootstrap draws. So cross-validation and the ensemble are one
+batched solve.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lucid.atlas.lowrank.bases import Basis
+
+FOLDS = 10
+SIZES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # of an effect, in standard deviations of the response
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Panel:
+    """The subjects behind the scans: their folds, their bootstrap weights, and their vote between candidates."""
+
+    def __init__(self, subject: NDArray, members: int, seed: int, device: torch.device) -> None:
+        rng, self.device = np.random.default_rng(seed), device
+        visits = np.bincount(subject)
+        order = rng.permutation(len(visits))[subject]
+        self.fold = torch.tensor(order % FOLDS, device=device)
+        self.in_fold = [torch.tensor(np.flatnonzero(order % FOLDS == k), device=device) for k in range(FOLDS)]
+        self.voter = torch.tensor(order % 500, device=device)  # beyond 500, subjects vote in blocks
+        self.ballots = self.tensor(rng.exponential(size=(min(len(visits), 500), 400)))
+        folds = order % FOLDS != np.arange(FOLDS + 1)[:, None]
+        self.weights = self.tensor(np.vstack([folds, rng.exponential(size=(members, len(visits)))[:, subject]]))
+        self.worth = self.tensor(2 / (1 + visits[subject]))  # a repeat scan is partly the same information again
+
+    def tensor(self, array: NDArray) -> Tensor:
+        """An array in double precision on the device."""
+        return torch.as_tensor(array, dtype=torch.float64, device=self.device)
+
+    def votes(self, losses: Tensor) -> Tensor:
+        """From held-out losses (candidates, scans), how often each candidate is best when subjects are resampled.
+
+        Averaging by these shares is steadier than taking the best. Ties go to the earlier candidate.
+        """
+        totals = losses.new_zeros(len(losses), len(self.ballots)).index_add_(1, self.voter, losses)
+        winners = (totals @ self.ballots).nan_to_num(torch.inf).argmin(0)
+        return torch.bincount(winners, minlength=len(losses)).double() / len(winners)
+
+    def held_out(self, features: Tensor, weights: Tensor) -> Tensor:
+        """Each scan's predictions (scans, nodes) by the weights (folds, nodes, R) that were fitted without it."""
+        result = features.new_empty(len(features), weights.shape[1])
+        for rows, own in zip(self.in_fold, weights, strict=False):
+            result[rows] = features[rows] @ own.T
+        return result
+
+    def sums(self, count: int, weight: Tensor, features: Tensor, outer: bool = False) -> Tensor:
+        """For the first `count` weightings, sums over scans of weight (scans, J) times features or their products."""
+        size = features.shape[1]
+        step = max(2**21 // max(size ** (1 + outer), count * weight.shape[1]), 1)
+        total = features.new_zeros(count * weight.shape[1], size ** (1 + outer))
+        for mix, w, a in zip(
+            self.weights[:count].split(step, 1), weight.split(step), features.split(step), strict=True
+        ):
+            total.addmm_((mix[:, None] * w.T).flatten(0, 1), (a[:, :, None] * a[:, None]).flatten(1) if outer else a)
+        return total.reshape(count, weight.shape[1], *[size] * (1 + outer))
+
+
+def solve_bounded(matrix: Tensor, vector: Tensor, bounded: Tensor) -> Tensor:
+    """Minimise w'Hw / 2 - b'w with the bounded entries of w not negative, for a batch of problems.
+
+    An active-set method: pin the entries that go negative, free those that want to rise, and solve again.
+
+    >>> solve_bounded(torch.eye(2), torch.tensor([-1.0, -1.0]), torch.tensor([True, False])).tolist()
+    [0.0, -1.0]
+    """
+    shape, size = vector.shape, vector.shape[-1]
+    matrix, vector = matrix.reshape(-1, size, size), vector.reshape(-1, size)
+    solution, pinned = torch.empty_like(vector), torch.zeros_like(vector, dtype=torch.bool)
+    open_ = torch.arange(len(vector), device=vector.device)
+    for turn in range(4 * size):
+        free = (~pinned).to(vector.dtype)
+        system = matrix * (free[:, :, None] * free[:, None])
+        system.diagonal(dim1=1, dim2=2).add_(1 - free)
+        w = torch.linalg.solve_ex(system, vector * free).result
+        solution[open_] = w
+        negative = bounded & (w < 0)
+        pull = (vector - (matrix @ w[:, :, None])[:, :, 0]) * pinned
+        rising = pull > 1e-9 * vector.abs().amax(1, keepdim=True)
+        if turn >= 2:  # from here on, free one at a time and only from a feasible point, which keeps cycles rare
+            rising &= (pull == pull.amax(1, keepdim=True)) & ~negative.any(1, keepdim=True) & (turn < 3 * size)
+        going = (negative | rising).any(1)
+        if not going.any():
+            break
+        open_, matrix, vector, pinned = (
+            open_[going],
+            matrix[going],
+            vector[going],
+            ((pinned | negative) & ~rising)[going],
+        )
+    return torch.where(bounded, solution.clamp(min=0), solution).reshape(shape)
+
+
+class Regression:
+    """Fits target(scan, node) = features(scan) . weights(node), in two levels.
+
+    The first finds one set of weights for all nodes. The second lets them vary over bumps, shrunk towards the first:
+    freely in overall strength, which is cheap to learn, and more cautiously in shape. `tune` chooses how smooth each
+    covariate's curve is, how fine the bumps are and how far they may stray, all by held-out loss.
+    """
+
+    def __init__(
+        self, basis: Basis, features: Tensor, centre: Tensor, loss: Loss, bumps: list[Tensor], panel: Panel
+    ) -> None:
+        self.basis, self.features, self.centre, self.loss = basis, features, centre, loss
+        self.bumps, self.panel = bumps, panel
+        self.bounded = torch.tensor(basis.bounded, device=panel.device)
+        self.sizes = np.array([0.5, *[0.2] * len(basis.splines)])  # of the trends, then of each covariate's bends
+        self.local = [(min(1, len(bumps) - 1), 0.5, 0.1, 1.0)] if bumps else []  # bumps, strength, shape, share
+
+    def _equations(self, count: int, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The normal equations for weights and weighted targets (scans, J)."""
+        return self.panel.sums(count, weight, self.features, outer=True), self.panel.sums(count, target, self.features)
+
+    def _solve(self, equations: tuple[Tensor, Tensor], prior: Tensor, centre: Tensor) -> Tensor:
+        """Priors (C, R, R) around centres (weightings, 1, R) give weights (C, weightings, J, R)."""
+        precision = torch.linalg.inv(prior)[:, None, None]
+        return solve_bounded(
+            equations[0] + precision, equations[1] + (precision @ centre[..., None])[..., 0], self.bounded
+        )
+
+    def _shared(self, count: int, target: Tensor, weight: Tensor, tune: bool) -> Tensor:
+        total, weighted = weight.mean(1, keepdim=True), (weight * target).mean(1, keepdim=True)
+        matrix, vector = self._equations(count, weighted, total)
+
+        def solve(candidates: NDArray, count: int) -> Tensor:
+            priors = self.panel.tensor(np.array([self.basis.prior(s[0], s[1:], 3.0) for s in candidates]))
+            return self._solve((matrix[:count], vector[:count]), priors, self.centre)
+
+        for k in range(len(self.sizes)) if tune and self.basis.splines else ():
+            candidates = np.where(np.arange(len(self.sizes)) == k, SIZES[:, None], self.sizes)
+            held = self.panel.held_out(self.features, solve(candidates, FOLDS)[:, :, 0].transpose(0, 1))
+            votes = self.panel.votes((total * self.loss(held, weighted / total.clamp(min=1e-300))).T)
+            self.sizes[k] = np.exp(votes.cpu().numpy() @ np.log(SIZES))
+        return solve(self.sizes[None], count)[0]
+
+    def fit(self, count: int, target: Tensor, weight: Tensor, tune: bool) -> Tensor:
+        """The weights (count, nodes, R) under the first `count` weightings."""
+        shared, weighted = self._shared(count, target, weight, tune), weight * target
+        effect = shared[FOLDS, 0].clone()
+        effect[0] -= self.features.mean(0) @ effect
+
+        def solve(level: int, options: list[tuple[float, float]], count: int) -> Tensor:
+            averaging = self.bumps[level] / self.bumps[level].sum(0)
+            shape = self.panel.tensor(self.basis.prior(1, np.full(len(self.basis.splines), 0.3), 0))
+            priors = torch.stack([strength**2 * effect.outer(effect) + size**2 * shape for strength, size in options])
+            priors.diagonal(dim1=1, dim2=2).add_(1e-9)
+            return self._solve(self._equations(count, weighted @ averaging, weight @ averaging), priors, shared[:count])
+
+        if tune and self.bumps and self.basis.splines:
+            options = [(0.1, 0.003), (0.5, 0.01), (0.2, 0.03), (0.5, 0.1), (1.0, 0.3), (1.0, 1.0)]
+            candidates, losses = [], []
+            for level, bumps in enumerate(self.bumps):
+                for option, weights in zip(options, solve(level, options, FOLDS), strict=True):
+                    candidates.append((level, *option))
+                    losses.append(
+                        (weight * self.loss(self.panel.held_out(self.features, bumps @ weights), target)).sum(1)
+                    )
+            votes, best = self.panel.votes(torch.stack(losses)).topk(3)
+            shares = (votes / votes.sum()).tolist()
+            self.local = [(*candidates[k], share) for k, share in zip(best.tolist(), shares, strict=True) if share]
+        parts = [
+            share * self.bumps[k] @ solve(k, [(strength, size)], count)[0] for k, strength, size, share in self.local
+        ]
+        return torch.stack(parts).sum(0) if parts else shared

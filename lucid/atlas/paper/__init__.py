@@ -1,0 +1,1 @@
+"""`architecture="paper"`: the networks of section S.3, kept as the reference."""

@@ -1,0 +1,163 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 08 · Do the paper's tables hold, and how do other tools do?
+#
+# The LucidAtlas paper reports that it beats boosting and other neural models, and marks its best scores in bold.
+# Many of the gaps are in the second decimal. We repeat its Tables 2, 3 and S.10, add the tools that statisticians
+# use, and ask of each gap whether another sample of people would show it too.
+#
+# **You need** notebooks 02 to 04. **It runs** in about three minutes. The default cohort is **simulated**, and the run
+# is small: few positions, short training and small ensembles. The full runs are in docs/results.md.
+
+# %% tags=["parameters"]
+dataset = "airway"
+tract = "Right Corticospinal"
+stride = 10  # use every stride-th position
+monotonic = None  # None: the cohort's own priors
+max_epochs = 80
+patience = 30
+n_learners = 3  # in the NAM and EBM ensembles; the paper has 20
+cross_validate = False  # True: pool five folds of subjects, instead of one split
+device = "auto"
+seed = 0
+assert_claims = False
+output_dir = "outputs/interactive"
+
+# %%
+import numpy as np
+import pandas as pd
+
+from lucid import metrics, plots
+from lucid.splits import subject_folds
+from lucid.workflows.lesson import Lesson
+
+lesson = Lesson("08_comparisons", globals())
+cohort = lesson.cohort()
+
+import atlas_baselines  # lies beside this notebook
+
+# %% [markdown]
+# ## The field
+#
+# | Method | Mean | Variance |
+# |---|---|---|
+# | EBM | additive boosted trees, with the priors | constant |
+# | LightGBM | boosted trees, any interaction | constant |
+# | NAM | an ensemble of additive networks of ExU units | constant |
+# | MLP+NLL | one network of everything | the same network |
+# | NAMLSS | additive networks; position is one more term | additive |
+# | paper | section 3: no prior, complete rows only, or imputed rows too | additive |
+# | default | notebook 02's splines, with a learned family, and with the normal one | additive |
+# | mgcv, gamlss | penalised splines in R, if it is installed; mgcv also of the logarithm | smooth |
+#
+# To be fair, all get the same training people and are scored on the same rows, those with every covariate. The neural
+# baselines share the atlas's training loop. The paper gives no NLL for the first three; we lend them one constant
+# variance, which shows what a learned spread is worth.
+
+# %%
+folds = subject_folds(cohort.table[cohort.subject])
+splits = [(cohort[folds != k], cohort[folds == k]) for k in range(5)] if cross_validate else [cohort.split(seed)]
+
+methods = atlas_baselines.methods(lesson.atlas(cohort, architecture="paper"), n_learners)
+scores = {name: atlas_baselines.run(method, splits) for name, method in methods.items()}
+print("R packages found:", atlas_baselines.r_packages() or "none")
+
+# %% [markdown]
+# ## The paper's three tables
+#
+# MARPD (Table 2), NLL (Table 3) and ECE (Table S.10), overall and by landmark. Lower is better.
+
+# %%
+landmarks = atlas_baselines.by_landmark(scores, cohort)
+for score in ["MARPD", "NLL", "ECE"]:
+    table = landmarks[score].unstack(sort=False).loc[list(scores)]
+    lesson.table(score.lower(), table.rename_axis(index=score, columns=None))
+
+# %% [markdown]
+# It is easy to pick a winner in each column, and mostly meaningless. To see why, we need error bars.
+#
+# ## Is a difference real?
+#
+# Take two methods, and their difference in NLL on each test row. The tempting standard error divides the spread of
+# those differences by the root of the number of rows.
+
+# %%
+gap = scores["default"]["log_prob"] - scores["paper, imputed"]["log_prob"]  # positive where the default is better
+by_rows = gap.sem()
+print(f"difference {gap.mean():.4f}, standard error {by_rows:.4f}?")
+
+# %% [markdown]
+# But a new study would bring new *people*, each with all their rows. So we resample people: a **bootstrap** over
+# subjects. It is paired, since both methods are scored on the same draw, and what makes a person hard for both cancels.
+
+# %%
+people = gap.groupby(cohort.table[cohort.subject]).agg(["sum", "count"]).to_numpy()
+draws = people[np.random.default_rng(seed).integers(len(people), size=(4000, len(people)))].sum(1)
+resampled = draws[:, 0] / draws[:, 1]
+print(f"standard error over {len(people)} people: {resampled.std():.4f}")
+lesson.claim(resampled.std() > 1.5 * by_rows, "counting rows understates the error by a third or more.")
+
+# %%
+overall = atlas_baselines.compare(scores, cohort)
+interval = overall.loc["paper, imputed", ["ΔNLL low", "ΔNLL high"]]
+assert np.allclose(interval, np.quantile(resampled, [0.025, 0.975]), atol=0.5 * resampled.std())
+assert np.isclose(overall.loc["EBM", "MARPD"], metrics.marpd(scores["EBM"]["y"], scores["EBM"]["mean"]))
+lesson.table("overall", overall)
+
+# %% [markdown]
+# The figure shows each method's difference from the default, with its 95% interval. To the right of the line is worse.
+# An interval that crosses the line is a tie, as far as these people can tell.
+
+# %%
+others = overall.drop("default").iloc[::-1]
+figure, [axes] = plots.grid(1, 2, size=(4.8, 3.8), sharey=True)
+for ax, (score, unit) in zip(axes, {"MARPD": "percentage points", "NLL": "nats"}.items(), strict=True):
+    ax.hlines(others.index, others[f"Δ{score} low"], others[f"Δ{score} high"])
+    ax.scatter(others[f"Δ{score}"], others.index)
+    ax.axvline(0, color="0.5", linewidth=1)
+    ax.set_xlabel(f"{score} minus the default's ({unit})")
+lesson.figure("differences", figure, cohort.title)
+
+# %% [markdown]
+# ## The paper's claims, one by one
+#
+# Each is a difference in NLL between two methods, and gets the same treatment.
+
+# %%
+claims = {
+    "effects that vary with position help": ("NAMLSS", "paper, no prior"),
+    "an additive model beats one network": ("MLP+NLL", "paper, no prior"),
+    "monotonic priors help": ("paper, no prior", "paper, complete rows"),
+    "imputed rows help": ("paper, complete rows", "paper, imputed"),
+}
+gains = pd.DataFrame(
+    {
+        claim: atlas_baselines.compare(scores, cohort, new).loc[old, ["ΔNLL", "ΔNLL low", "ΔNLL high"]]
+        for claim, (old, new) in claims.items()
+    }
+).T.set_axis(["gain", "low", "high"], axis=1)
+verdict = np.select([gains["low"] > 0, gains["high"] < 0], ["supported", "contradicted"], "undecided")
+lesson.table("claims", gains.assign(verdict=verdict))
+
+lesson.claim((overall.loc[["EBM", "LightGBM", "NAM"], "ΔNLL low"] > 0).all(), "one variance for all is clearly worse.")
+
+# %% [markdown]
+# ## Recap
+#
+# - Judge a distribution by its NLL and calibration. The MARPD sees only the mean, where most methods tie.
+# - Compare methods in pairs, on the same people, and resample the people.
+# - Part of the default's lead on skewed data is its family, and not its splines. "default, normal" and "mgcv, log"
+#   separate the two.
+#
+# **Limits.** The intervals cover the choice of test people, and not that of the training people or the seed. Short
+# training handicaps the neural methods most. Among this many comparisons, one in twenty looks real by chance. And a
+# simulated cohort can only show how methods behave on that simulation.
