@@ -138,8 +138,8 @@ lesson.claim(gap["learned spread"] < gap["one spread"], "a learned spread covers
 # $$f_i(c_i, x) = \sum_r a_{ir}(c_i)\, b_{ir}(x).$$
 #
 # The $a_{ir}$ are a few fixed smooth curves, evaluated once a scan. Only the $b_{ir}$ are learned, by a regression
-# whose smoothness is chosen on held-out *people*. Either way, `lucid.Atlas` copes with empty covariates (notebook 03), and
-# takes prior knowledge such as "the area grows with age" (notebook 04).
+# whose smoothness is chosen on held-out *people*. Either way, `lucid.Atlas` copes with empty covariates (notebook 03),
+# and takes prior knowledge such as "the area grows with age" (notebook 04).
 
 # %%
 atlas = lucid.Atlas(

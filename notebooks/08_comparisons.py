@@ -68,7 +68,12 @@ folds = subject_folds(cohort.table[cohort.subject])
 splits = [(cohort[folds != k], cohort[folds == k]) for k in range(5)] if cross_validate else [cohort.split(seed)]
 
 methods = atlas_baselines.methods(lesson.atlas(cohort, architecture="paper"), n_learners)
-scores = {name: atlas_baselines.run(method, splits) for name, method in methods.items()}
+scores = {}
+for name, method in methods.items():
+    try:
+        scores[name] = atlas_baselines.run(method, splits)
+    except atlas_baselines.RFailed as error:
+        print(f"Left out: {error}")
 print("R packages found:", atlas_baselines.r_packages() or "none")
 
 # %% [markdown]

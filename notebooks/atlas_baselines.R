@@ -27,6 +27,8 @@ if (arguments[1] == "mgcv") {
   result <- data.frame(mean = fit[, 1], std = 1 / fit[, 2])
 } else {
   suppressMessages(library(gamlss))
+  smooth <- covariates[distinct > 20]
+  plain <- setdiff(covariates, smooth)
   # Rows along one scan are not independent, which would fool pb()'s own choice. So the covariates get few bends.
   terms <- c(sprintf(if (spatial) "pb(%s, max.df = 4)" else "pb(%s)", smooth), plain,
              if (spatial) sprintf("pb(x, inter = %d)", knots))

@@ -140,6 +140,10 @@ def neural(data: Prepared, kind: str, atlas: Atlas, learners: int = 0) -> pd.Dat
     return data.scores(mean, np.sqrt(variance))
 
 
+class RFailed(Exception):
+    """A fit in R did not converge, or could not run."""
+
+
 def r_packages() -> list[str]:
     """Which of mgcv and gamlss the R on the PATH has."""
     if not shutil.which("Rscript"):
@@ -163,7 +167,7 @@ def in_r(cohort: Cohort, test: Cohort, package: str, log: bool = False) -> pd.Da
         script = Path(__file__).with_name("atlas_baselines.R")
         done = subprocess.run(["Rscript", script, package, folder], capture_output=True, text=True, check=False)
         if done.returncode:
-            raise RuntimeError(f"{package} failed: {done.stderr[-500:]}")
+            raise RFailed(f"{package} failed: {done.stderr[-500:]}")
         mean, std = u.std() * pd.read_csv(f"{folder}/fit.csv").to_numpy().T
     mean = mean + u.mean()
     if not log:

@@ -7,4 +7,5 @@ masks: my_study/masks # the same names
 # subject_pattern: "^sub-[0-9]+" # the part of a name that identifies the person, if people have several images
 encoder: compact
 augmentation: 1.0
+likelihood_weight: 0.1
 shape_epochs: 270

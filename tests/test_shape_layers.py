@@ -103,7 +103,7 @@ def test_a_member_uses_no_other_members_weights():
 def test_the_papers_encoder_keeps_its_features_at_60_voxels():
     network = Network("paper", [60] * 3, 10, 12).eval()
     assert [layer.shared.out_channels for layer in network.convolutions] == [12, 24, 48, 96, 192]
-    assert network.dense[0].inputs == 192
+    assert network.head.layers[0].inputs == 192
     with torch.no_grad():
         assert network(torch.randn(1, 1, 60, 60, 60), draw([0]))[0].shape == (1, 30, 12)
 
@@ -119,8 +119,7 @@ def test_eq_5_against_numpy_far_from_the_origin():
 
 def test_an_ensemble_with_dropout_is_sampled_with_dropout_on():
     network = small(members=4, dropout=0.3)
-    for layer in network.dense[1:2]:
-        layer.bias.data[:, 4:] = -100  # no latent noise, so all the spread is the masks'
+    network.head.layers[-1].bias.data[:, 4:] = -100  # no latent noise, so all the spread is the masks'
     samples = torch.stack(list(weight_samples([network], torch.randn(1, 1, 8, 8, 8), 30, 0))).mean(2)
     assert len(samples) == 120
     assert samples[:30].std(0).mean() > 0.1 * samples.std(0).mean()

@@ -108,11 +108,11 @@ def test_burn_ins_and_train_mode(monkeypatch):
 
     def spy(network, x, y, draw, blend, *rest):
         assert all(module.training for module in network.modules())
-        seen.setdefault(blend, []).append(network.dense[0].dropout.rate.item())
+        seen.setdefault(blend, []).append(network.head.layers[0].dropout.rate.item())
         return objective(network, x, y, draw, blend, *rest)
 
     monkeypatch.setattr(training, "objective", spy)
-    quick(max_epochs=5, burn_in=2).fit(*TRAIN, AFFINE)
+    quick(max_epochs=5, burn_in=2, likelihood_weight=1).fit(*TRAIN, AFFINE)
     assert {blend: len(rates) // 9 for blend, rates in seen.items()} == {0: 2, 0.5: 1, 1: 2}
     assert seen[0] == pytest.approx([0.2] * 18)
     assert abs(seen[1][-1] - 0.2) > 1e-3

@@ -49,11 +49,13 @@ class ShapeNet(Saveable):
         n_members: The size of an ensemble.
         dropout: The rate at which concrete dropout starts.
         beta: The weight of the latent's KL.
+        likelihood_weight: The weight of the probabilistic loss against the L2 term. Less favours accuracy, and more
+            the uncertainty.
         augmentation: How far training images are rotated, stretched and shifted; 0 for aligned, plentiful images.
         max_epochs: By default, as many as show the network 50,000 images, up to 1000.
         burn_in: Epochs of the L2 loss alone, with frozen dropout rates. The full loss is blended in over as many
             again. By default an eighth of the epochs, up to 20.
-        patience: Epochs without a better validation error before training stops. By default a third, and at least 50.
+        patience: Epochs without a better validation error before training stops. By default half, and at least 50.
         batch_size, learning_rate: Of Adam, whose rate falls along a cosine.
         validation_fraction: The share of the subjects held back to stop training and to calibrate the variances.
         checkpoint_dir: A folder in which a fit keeps its progress. The same fit, started again, resumes from it.
@@ -78,6 +80,7 @@ class ShapeNet(Saveable):
         n_members: int = 4,
         dropout: float = 0.2,
         beta: float = 0.01,
+        likelihood_weight: float = 0.1,
         augmentation: float = 1.0,
         max_epochs: int | None = None,
         burn_in: int | None = None,
@@ -98,6 +101,7 @@ class ShapeNet(Saveable):
         self.n_members = n_members
         self.dropout = dropout
         self.beta = beta
+        self.likelihood_weight = likelihood_weight
         self.augmentation = augmentation
         self.max_epochs = max_epochs
         self.burn_in = burn_in
@@ -132,17 +136,27 @@ class ShapeNet(Saveable):
         epochs = min(math.ceil(IMAGES_SHOWN / n), 1000) if self.max_epochs is None else self.max_epochs
         check_count("max_epochs", epochs)
         burn_in = min(epochs // 8, 20) if self.burn_in is None else self.burn_in
-        patience = max(epochs // 3, 50) if self.patience is None else self.patience
+        patience = max(epochs // 2, 50) if self.patience is None else self.patience
         check_count("burn_in", burn_in, least=0)
         check_count("patience", patience)
         check_count("batch_size", self.batch_size, least=2)
         check_between("learning_rate", self.learning_rate)
         check_between("beta", self.beta)
+        check_between("likelihood_weight", self.likelihood_weight)
         if self.augmentation != 0:
             check_between("augmentation", self.augmentation, 0, 3)
         if 2 * burn_in > epochs:
             raise ValueError(f"max_epochs ({epochs}) must be at least twice burn_in ({burn_in}).")
-        return Schedule(epochs, burn_in, patience, self.batch_size, self.learning_rate, self.beta, self.augmentation)
+        return Schedule(
+            epochs,
+            burn_in,
+            patience,
+            self.batch_size,
+            self.learning_rate,
+            self.beta,
+            self.likelihood_weight,
+            self.augmentation,
+        )
 
     def fit(
         self,

@@ -22,19 +22,36 @@ ENCODERS = {
 
 
 class Landmarks(nn.Module):
-    """Reads each channel as a heat map, and gives where its mass lies and how strong it is: (batch, 4 * channels).
+    """Reads each channel as a heat map, and gives where its mass lies: (batch, 3 * channels).
 
     A dense layer on the same features would have to learn every position anew, which takes far more images.
 
     >>> Landmarks()(50 * torch.eye(8)[1].reshape(1, 1, 2, 2, 2)).round(decimals=1)
-    tensor([[-0.5000, -0.5000,  0.5000, 50.0000]])
+    tensor([[-0.5000, -0.5000,  0.5000]])
     """
 
     def forward(self, x: Tensor) -> Tensor:
         axes = [(2 * torch.arange(side, device=x.device) + 1) / side - 1 for side in x.shape[2:]]
         heat = x.float().flatten(2).contiguous()
         with torch.autocast(x.device.type, enabled=False):
-            return torch.cat([(heat.softmax(2) @ torch.cartesian_prod(*axes)).flatten(1), heat.logsumexp(2)], dim=1)
+            return (heat.softmax(2) @ torch.cartesian_prod(*axes)).flatten(1)
+
+
+class Dense(nn.Module):
+    """Dense layers with PReLU between them. `first` is the dropout rate on the input, and `rest` that on the others."""
+
+    def __init__(self, widths: Sequence[int], members: int, first: float, rest: float, signed: bool) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            BayesianLayer(nn.Linear(*pair), members, rest if k else first, signed)
+            for k, pair in enumerate(pairwise(widths))
+        )
+        self.prelu = nn.ModuleList(nn.PReLU() for _ in widths[2:])
+
+    def forward(self, x: Tensor, draw: Draw) -> Tensor:
+        for layer, prelu in zip(self.layers, self.prelu, strict=False):
+            x = prelu(layer(x, draw))
+        return self.layers[-1](x, draw)
 
 
 class Network(nn.Module):
@@ -52,17 +69,17 @@ class Network(nn.Module):
             self.convolutions.append(BayesianLayer(convolution, members, dropout if inputs > 1 else 0, signed))
             self.after.append(nn.Sequential(nn.BatchNorm3d(channels), nn.ReLU(True), *[nn.MaxPool3d(2)] * pool))
             inputs, size = channels, [((side + 2 * padding - kernel) // stride + 1) // (1 + pool) for side in size]
-        features = inputs * math.prod(size)
-        if encoder == "compact":
-            features = 4 * inputs
-            self.after[-1] = nn.Sequential(Landmarks(), nn.BatchNorm1d(features))
-        dense = [*pairwise([features, 256, 2 * latent]), *pairwise([latent, 128, 128, outputs])]
-        # Dropout follows every hidden layer. The image and the latent, which has its own noise, get none.
-        rates = [dropout, dropout, 0, dropout, dropout]
-        self.dense = nn.ModuleList(
-            BayesianLayer(nn.Linear(*d), members, p, signed) for d, p in zip(dense, rates, strict=True)
-        )
-        self.prelu = nn.ModuleList(nn.PReLU() for _ in range(3))
+        widths = [inputs * math.prod(size), 256, 2 * latent]
+        if encoder == "compact":  # landmarks are nearly linear in the shape, and need no hidden layer
+            widths = [3 * inputs, 2 * latent]
+            self.after[-1] = nn.Sequential(Landmarks(), nn.BatchNorm1d(widths[0]))
+        # The image and the latent, which has its own noise, get no dropout. Every other layer's input does.
+        self.head = Dense(widths, members, dropout, dropout, signed)
+        self.decoder = Dense([latent, 128, 128, outputs], members, 0, dropout, signed)
+        if encoder == "compact":  # torch's smaller initial weights, with which heat maps form sooner than with Xavier's
+            for layer in self.modules():
+                if isinstance(layer, BayesianLayer):
+                    layer.shared.reset_parameters()
         self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def encode(self, x: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
@@ -73,14 +90,12 @@ class Network(nn.Module):
         ):
             for convolution, after in zip(self.convolutions, self.after, strict=True):
                 x = after(convolution(x, draw))
-        hidden = self.prelu[0](self.dense[0](x.float().flatten(1)[:, None], draw))
-        mean, raw = self.dense[1](hidden, draw).chunk(2, dim=2)
+        mean, raw = self.head(x.float().flatten(1)[:, None], draw).chunk(2, dim=2)
         return mean, (raw - 3).clamp(-14, 4)  # start narrow, so that the first draws don't drown the signal
 
     def decode(self, z: Tensor, draw: Draw) -> Tensor:
         """Latents (batch, draws, latent) to coordinates, each by the member that encoded it."""
-        hidden = self.prelu[2](self.dense[3](self.prelu[1](self.dense[2](z, draw)), draw))
-        return self.dense[4](hidden, draw)
+        return self.decoder(z, draw)
 
     def forward(self, x: Tensor, draw: Draw, sample: bool = True) -> tuple[Tensor, Tensor]:
         """The decoded latent draws, or just the decoded mean, and each image's latent KL."""

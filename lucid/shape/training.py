@@ -30,11 +30,12 @@ class Schedule:
     batch_size: int
     learning_rate: float
     beta: float
+    likelihood_weight: float
     augmentation: float
 
     def blend(self, epoch: int) -> float:
-        """The weight of the probabilistic loss: none during the burn-in, and all after twice as long."""
-        return min(max((epoch + 1 - self.burn_in) / max(self.burn_in, 1), 0.0), 1.0)
+        """The weight of the probabilistic loss: none during the burn-in, and full after twice as long."""
+        return self.likelihood_weight * min(max((epoch + 1 - self.burn_in) / max(self.burn_in, 1), 0.0), 1.0)
 
 
 class Examples(NamedTuple):

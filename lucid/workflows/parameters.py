@@ -126,6 +126,7 @@ READERS: dict[str, Reader] = {
     "encoder": _choice(*ENCODERS),
     "latent_size": _count(),
     "augmentation": _number,
+    "likelihood_weight": _number,
     "shape_epochs": _count(),
     "shape_batch_size": _count(2),
     "shape_learning_rate": _number,

@@ -35,7 +35,13 @@ def main(experiment):
     results = {(name, 0): scores for name, scores in shape_baselines.baselines(train, test).items()}
     nets = [ShapeNet(random_state=seed) for seed in range(3 if experiment == "hippocampus" else 1)]
     if experiment == "supershapes":
-        settings = {"encoder": "strided", "augmentation": 0, "max_epochs": 40, "validation_fraction": 1 / 11}
+        settings = {
+            "encoder": "strided",
+            "augmentation": 0,
+            "likelihood_weight": 1,
+            "max_epochs": 40,
+            "validation_fraction": 1 / 11,
+        }
         runs = [("be-cd", 0), ("ne", 0), ("ne-cd", 0), ("be", 0)] + [(v, s) for s in (1, 2, 3) for v in ("be-cd", "be")]
         nets = [ShapeNet(variant, random_state=seed, **settings) for variant, seed in runs]
     if experiment == "hippocampus":

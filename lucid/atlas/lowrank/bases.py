@@ -85,11 +85,11 @@ class Basis:
         parts = [self.part(i, c[..., i]) for i in range(len(self.splines))]
         return np.concatenate([np.ones((*c.shape[:-1], 1)), *parts], axis=-1)
 
-    def prior(self, linear: float, wiggly: NDArray, level: float) -> NDArray:
-        """The weights' prior covariance, given the sizes of trends, of each covariate's bends, and of the levels."""
+    def prior(self, sizes: NDArray, level: float) -> NDArray:
+        """The weights' prior covariance, given the sizes (N, 2) of each covariate's trend and bends, and of levels."""
         blocks = [
-            linear**2 * spline.linear + size**2 * spline.wiggly + level**2 * (not spline.ramps)
-            for spline, size in zip(self.splines, wiggly, strict=True)
+            linear**2 * spline.linear + wiggly**2 * spline.wiggly + level**2 * (not spline.ramps)
+            for spline, (linear, wiggly) in zip(self.splines, sizes, strict=True)
         ]
         return block_diag(level**2, *blocks) + 1e-9 * np.eye(len(self.owner))
 

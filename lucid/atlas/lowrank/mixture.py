@@ -28,7 +28,7 @@ def _ranks(column: Column) -> tuple[NDArray, NDArray]:
 
 
 class Mixture:
-    """`state` holds weights (K,), means (K, d), covariances (K, d, d), shares (K, levels) and recorded (K, N)."""
+    """`state` holds weights (K,), means (K, d), covariances (K, d, d) and shares (K, levels)."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
@@ -90,7 +90,6 @@ class Mixture:
                 "means": means,
                 "covariances": scatter / (size[:, None, None] + 2) + ties,
                 "shares": shares / (shares @ (self.owner[:, None] == self.owner)),
-                "recorded": (belief.T @ np.isfinite(c) + 1e-3) / size[:, None],
             }
             before, likelihood, unsure = likelihood, 0.0, np.zeros((count, d, d))
             for rows, joint, expected[:, rows], covariance in self._given(scores, indicators):
@@ -115,16 +114,13 @@ class Mixture:
                 break
         self.state = state
 
-    def sample(self, c: NDArray, normal: NDArray, recorded: int | None = None) -> NDArray:
-        """Fill the empty cells of c (n, N) in L ways, (n, L, N), from standard normal numbers (n or 1, L, N + 1).
-
-        With `recorded`, draw only among people for whom that covariate was recorded.
-        """
+    def sample(self, c: NDArray, normal: NDArray) -> NDArray:
+        """Fill the empty cells of c (n, N) in L ways, (n, L, N), from standard normal numbers (n or 1, L, N + 1)."""
         normal = np.broadcast_to(normal, (len(c), *normal.shape[1:]))
         draws, scores = np.empty((*normal.shape[:2], c.shape[1])), np.empty((*normal.shape[:2], len(self.numeric)))
         component = np.empty(normal.shape[:2], dtype=int)
         for rows, joint, mean, covariance in self._given(*self.encode(c)):
-            belief = softmax(joint + (0 if recorded is None else np.log(self.state["recorded"][:, recorded])), axis=1)
+            belief = softmax(joint, axis=1)
             chosen = (ndtr(normal[rows, :, -1, None]) > belief.cumsum(1)[:, None, :-1]).sum(2)
             roots = np.linalg.cholesky(covariance + 1e-10 * np.eye(len(self.numeric)))
             noise = np.einsum("nlij,nlj->nli", roots[chosen], normal[rows][:, :, self.numeric])

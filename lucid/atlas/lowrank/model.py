@@ -39,6 +39,8 @@ class LowRankModel:
         self.positions, columns = schema.positions, schema.covariates
         self.bases = Basis(columns, size, signs), Basis(columns, size // 2 + 1, None)
         self.mixture, self.family = Mixture(columns), Family()
+        # A marginal describes the people who have that covariate. Where many lack it, they get a mixture of their own.
+        self.among: dict[int, Mixture] = {}
         self.points, self._fill = sobol(512, len(columns) + 2), sobol(FILLINGS, len(columns) + 1)[None]
 
     # Empty covariates
@@ -80,7 +82,7 @@ class LowRankModel:
     def draw(self, i: int, values: NDArray, normal: NDArray) -> NDArray:
         """Covariates (K, L, N), given K values of c_i and standard normal numbers (K or 1, L, N + 1)."""
         c = np.where(np.arange(len(self.mixture.columns)) == i, values[:, None], np.nan)
-        return self.mixture.sample(c, normal, recorded=i)
+        return self.among.get(i, self.mixture).sample(c, normal)
 
     # Fitting
 
@@ -135,6 +137,9 @@ class LowRankModel:
         Returns the NLL after each round, in the response's units and before the shape is applied.
         """
         self.mixture.fit(rows.c)
+        for i in np.flatnonzero(np.isnan(rows.c).mean(0) > 0.05).tolist():
+            self.among[i] = Mixture(self.mixture.columns)
+            self.among[i].fit(rows.c[np.isfinite(rows.c[:, i])])
         self.family = Family.of(y, self._choose_power(rows, y, family, seed, device))
         panel, u, history = Panel(rows.subject, members, seed, device), self.family.transform(y), []
         smoother, self.nodes = self._smoother(rows, self._features(rows.c), panel)
@@ -196,7 +201,8 @@ class LowRankModel:
         """All that was learned."""
         arrays = {"mean": self.mean, "variance": self.variance, "nodes": self.nodes.points}
         arrays |= {} if self.correlation is None else {"correlation": self.correlation}
-        arrays |= {f"mixture.{name}": array for name, array in self.mixture.state.items()}
+        for key, mixture in [("all", self.mixture), *self.among.items()]:
+            arrays |= {f"mixture.{key}.{name}": array for name, array in mixture.state.items()}
         return asdict(self.family), {name: torch.tensor(array) for name, array in arrays.items()}
 
     def restore(self, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
@@ -204,4 +210,6 @@ class LowRankModel:
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         self.family, self.nodes = Family(**state), Nodes(self.positions, arrays["nodes"])
         self.mean, self.variance, self.correlation = arrays["mean"], arrays["variance"], arrays.get("correlation")
-        self.mixture.state = {name[8:]: array for name, array in arrays.items() if name.startswith("mixture.")}
+        for _, key, name in (name.split(".") for name in arrays if name.startswith("mixture.")):
+            mixture = self.mixture if key == "all" else self.among.setdefault(int(key), Mixture(self.mixture.columns))
+            mixture.state[name] = arrays[f"mixture.{key}.{name}"]

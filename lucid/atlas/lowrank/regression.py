@@ -16,6 +16,7 @@ from lucid.atlas.lowrank.bases import Basis
 
 FOLDS = 10
 SIZES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # of an effect, in standard deviations of the response
+COSTS = (1.0, 6.0)  # nats that a trend and a bend of size 1 must gain on held-out subjects, lest chance pass for them
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -39,13 +40,13 @@ class Panel:
         """An array in double precision on the device."""
         return torch.as_tensor(array, dtype=torch.float64, device=self.device)
 
-    def votes(self, losses: Tensor) -> Tensor:
+    def votes(self, losses: Tensor, handicap: Tensor | float = 0.0) -> Tensor:
         """From held-out losses (candidates, scans), how often each candidate is best when subjects are resampled.
 
         Averaging by these shares is steadier than taking the best. Ties go to the earlier candidate.
         """
         totals = losses.new_zeros(len(losses), len(self.ballots)).index_add_(1, self.voter, losses)
-        winners = (totals @ self.ballots).nan_to_num(torch.inf).argmin(0)
+        winners = (totals @ self.ballots + handicap).nan_to_num(torch.inf).argmin(0)
         return torch.bincount(winners, minlength=len(losses)).double() / len(winners)
 
     def held_out(self, features: Tensor, weights: Tensor) -> Tensor:
@@ -106,7 +107,7 @@ class Regression:
     """Fits target(scan, node) = features(scan) . weights(node), in two levels.
 
     The first finds one set of weights for all nodes. The second lets them vary over bumps, shrunk towards the first:
-    freely in overall strength, which is cheap to learn, and more cautiously in shape. `tune` chooses how smooth each
+    freely in overall strength, which is cheap to learn, and more cautiously in shape. Tuning chooses how smooth each
     covariate's curve is, how fine the bumps are and how far they may stray, all by held-out loss.
     """
 
@@ -116,7 +117,7 @@ class Regression:
         self.basis, self.features, self.centre, self.loss = basis, features, centre, loss
         self.bumps, self.panel = bumps, panel
         self.bounded = torch.tensor(basis.bounded, device=panel.device)
-        self.sizes = np.array([0.5, *[0.2] * len(basis.splines)])  # of the trends, then of each covariate's bends
+        self.sizes = np.tile([0.5, 0.2], (len(basis.splines), 1))  # of each covariate's trend and bends
         self.local = [(min(1, len(bumps) - 1), 0.5, 0.1, 1.0)] if bumps else []  # bumps, strength, shape, share
 
     def _equations(self, count: int, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,42 +131,47 @@ class Regression:
             equations[0] + precision, equations[1] + (precision @ centre[..., None])[..., 0], self.bounded
         )
 
-    def _shared(self, count: int, target: Tensor, weight: Tensor, tune: bool) -> Tensor:
+    def _shared(self, count: int, target: Tensor, weight: Tensor, judge: Tensor | None) -> Tensor:
         total, weighted = weight.mean(1, keepdim=True), (weight * target).mean(1, keepdim=True)
         matrix, vector = self._equations(count, weighted, total)
 
         def solve(candidates: NDArray, count: int) -> Tensor:
-            priors = self.panel.tensor(np.array([self.basis.prior(s[0], s[1:], 3.0) for s in candidates]))
+            priors = self.panel.tensor(np.array([self.basis.prior(sizes, 3.0) for sizes in candidates]))
             return self._solve((matrix[:count], vector[:count]), priors, self.centre)
 
-        for k in range(len(self.sizes)) if tune and self.basis.splines else ():
-            candidates = np.where(np.arange(len(self.sizes)) == k, SIZES[:, None], self.sizes)
+        for k in np.ndindex(self.sizes.shape) if judge is not None else ():
+            candidates = np.tile(self.sizes, (len(SIZES), 1, 1))
+            candidates[:, *k] = SIZES
             held = self.panel.held_out(self.features, solve(candidates, FOLDS)[:, :, 0].transpose(0, 1))
-            votes = self.panel.votes((total * self.loss(held, weighted / total.clamp(min=1e-300))).T)
+            losses = judge.mean(1, keepdim=True) * self.loss(held, weighted / total.clamp(min=1e-300))  # type: ignore[union-attr]
+            votes = self.panel.votes(losses.T, self.panel.tensor(SIZES[:, None] * COSTS[k[1]]))
             self.sizes[k] = np.exp(votes.cpu().numpy() @ np.log(SIZES))
         return solve(self.sizes[None], count)[0]
 
-    def fit(self, count: int, target: Tensor, weight: Tensor, tune: bool) -> Tensor:
-        """The weights (count, nodes, R) under the first `count` weightings."""
-        shared, weighted = self._shared(count, target, weight, tune), weight * target
+    def fit(self, count: int, target: Tensor, weight: Tensor, judge: Tensor | None = None) -> Tensor:
+        """The weights (count, nodes, R) under the first `count` weightings.
+
+        `judge` (scans, nodes) turns each cell's loss into nats. With it, the smoothness is tuned first.
+        """
+        shared, weighted = self._shared(count, target, weight, judge), weight * target
         effect = shared[FOLDS, 0].clone()
         effect[0] -= self.features.mean(0) @ effect
 
         def solve(level: int, options: list[tuple[float, float]], count: int) -> Tensor:
             averaging = self.bumps[level] / self.bumps[level].sum(0)
-            shape = self.panel.tensor(self.basis.prior(1, np.full(len(self.basis.splines), 0.3), 0))
+            shape = self.panel.tensor(self.basis.prior(np.tile([1, 0.3], (len(self.sizes), 1)), 0))
             priors = torch.stack([strength**2 * effect.outer(effect) + size**2 * shape for strength, size in options])
             priors.diagonal(dim1=1, dim2=2).add_(1e-9)
             return self._solve(self._equations(count, weighted @ averaging, weight @ averaging), priors, shared[:count])
 
-        if tune and self.bumps and self.basis.splines:
+        if judge is not None and self.bumps and self.basis.splines:
             options = [(0.1, 0.003), (0.5, 0.01), (0.2, 0.03), (0.5, 0.1), (1.0, 0.3), (1.0, 1.0)]
             candidates, losses = [], []
             for level, bumps in enumerate(self.bumps):
                 for option, weights in zip(options, solve(level, options, FOLDS), strict=True):
                     candidates.append((level, *option))
                     losses.append(
-                        (weight * self.loss(self.panel.held_out(self.features, bumps @ weights), target)).sum(1)
+                        (judge * self.loss(self.panel.held_out(self.features, bumps @ weights), target)).sum(1)
                     )
             votes, best = self.panel.votes(torch.stack(losses)).topk(3)
             shares = (votes / votes.sum()).tolist()

@@ -100,7 +100,7 @@ class Smoother:
     def rough_residuals(self, y: NDArray) -> NDArray:
         """Each row's held-out residual in its node's units, from one untuned fit of the mean."""
         cells, _, base, scale = self._standardise(y)
-        held = self.panel.held_out(self.a, self.mean.fit(FOLDS + 1, (cells - base) / scale, self.worth, False))
+        held = self.panel.held_out(self.a, self.mean.fit(FOLDS + 1, (cells - base) / scale, self.worth))
         return (y - self._at_rows(base + scale * held)) / self._at_rows(scale.expand(self.shape))
 
     def rounds(self, y: NDArray, plan: list[bool], ensemble: bool = False) -> Iterator[Fit]:
@@ -111,7 +111,9 @@ class Smoother:
             count = len(panel.weights) if ensemble and turn == len(plan) - 1 else FOLDS + 1
             mix, weight = panel.weights[:count], self.worth * known / relative
 
-            mean = scale[:, None] * self.mean.fit(count, (cells - base) / scale, weight / level, tune)
+            mean = scale[:, None] * self.mean.fit(
+                count, (cells - base) / scale, weight / level, weight / level / 2 if tune else None
+            )
             explained = (panel.sums(count, weight, self.a) * mean).sum(2)
             held = panel.held_out(self.a, mean)
             bases = self._curve(
@@ -125,8 +127,11 @@ class Smoother:
             if not turn:
                 level = self._average(squares, _of_scale).clamp(min=1e-12)
             known = 1 / (1 + extra / (level * relative))  # the share of a residual that is not due to empty cells
-            own, weight = squares * known, self.worth * known**2 / relative
-            variance = self.variance.fit(count, own / level - FLOOR, weight / relative / 2, tune)
+            # Where cells are not missing at random `extra` can be too large, so it never takes the whole residual.
+            own, weight = squares * known.clamp(min=0.7), self.worth * known**2 / relative
+            variance = self.variance.fit(
+                count, own / level - FLOOR, weight / relative / 2, weight * relative / 2 if tune else None
+            )
             variance[:, :, 0] += FLOOR
             expected, held_relative = (
                 (panel.sums(count, weight, self.h) * variance).sum(2),
