@@ -15,7 +15,7 @@
 # because it trusts its one set of weights completely. *Fully Bayesian VIB-DeepSSM* makes the weights uncertain too.
 # We derive its objective, build its two layers by hand, and compare the six networks that result.
 #
-# **You need** notebook 06, and Jensen's inequality. **It runs** in about eight minutes. The default shapes are
+# **You need** notebook 06, and Jensen's inequality. **It runs** in about six minutes. The default shapes are
 # **simulated**, and the run is small: docs/results.md has the full comparison.
 
 # %% tags=["parameters"]
@@ -31,7 +31,7 @@ encoder = "strided"  # for real images, "compact"
 latent_size = 32
 augmentation = 0.0  # supershapes are aligned and plentiful; real images need about 1
 likelihood_weight = 1.0  # against the L2 term; for small real cohorts, 0.1
-shape_epochs = 24
+shape_epochs = 20
 shape_batch_size = 16
 shape_learning_rate = 0.003
 n_members = 4

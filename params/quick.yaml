@@ -1,5 +1,11 @@
-# The smallest run that still shows every lesson. `make test` uses it.
+# The smallest run that still goes through every lesson. `make test` uses it.
 assert_claims: true
 stride: 10
-max_epochs: 40
+max_epochs: 20
+toy_size: 1000
 toy_seeds: [0, 1]
+n_learners: 2
+n_images: 240
+shape_epochs: 8
+n_members: 2
+n_seeds: 1

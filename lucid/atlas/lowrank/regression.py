@@ -1,20 +1,22 @@
 """Penalised regression with signs, on a grid of scans by nodes, for many weightings of the subjects at once.
 
-A weighting is a row of `Panel.weights`. The first rows each leave out a fold, for validation; the next takes
-everyone, and is the fit; any further rows are bootstrap draws. So cross-validation and the ensemble are one
-batched solve.
+Subjects are dealt into blocks, and a weighting is a row of `Panel.weights`, with one weight a block. The first rows
+each leave out a fold, for validation; the next takes everyone, and is the fit; any further rows are bootstrap draws.
+So cross-validation and the ensemble are one batched solve.
 """
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from lucid.atlas.lowrank.bases import Basis
 
-FOLDS = 10
+FOLDS, BLOCKS, VOTERS, JURORS = 10, 100, 500, 1000
 SIZES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # of an effect, in standard deviations of the response
 COSTS = (1.0, 6.0)  # nats that a trend and a bend of size 1 must gain on held-out subjects, lest chance pass for them
 
@@ -30,11 +32,25 @@ class Panel:
         order = rng.permutation(len(visits))[subject]
         self.fold = torch.tensor(order % FOLDS, device=device)
         self.in_fold = [torch.tensor(np.flatnonzero(order % FOLDS == k), device=device) for k in range(FOLDS)]
-        self.voter = torch.tensor(order % 500, device=device)  # beyond 500, subjects vote in blocks
-        self.ballots = self.tensor(rng.exponential(size=(min(len(visits), 500), 400)))
-        folds = order % FOLDS != np.arange(FOLDS + 1)[:, None]
-        self.weights = self.tensor(np.vstack([folds, rng.exponential(size=(members, len(visits)))[:, subject]]))
+        self.voter = torch.tensor(order % VOTERS, device=device)
+        self.ballots = self.tensor(rng.exponential(size=(min(len(visits), VOTERS), 400)))
+        folds = np.arange(BLOCKS) % FOLDS != np.arange(FOLDS + 1)[:, None]
+        self.weights = self.tensor(np.vstack([folds, rng.exponential(size=(members, BLOCKS))]))
+        self.blocks = {count: self._padded(order % count, count) for count in (FOLDS, BLOCKS)}
         self.worth = self.tensor(2 / (1 + visits[subject]))  # a repeat scan is partly the same information again
+        # Comparing candidates at every node is the costliest step, and a large cohort can leave it to a sample.
+        large = len(visits) > JURORS
+        self.jurors = torch.tensor(np.flatnonzero(order < JURORS), device=device) if large else slice(None)
+        self.jury = copy.copy(self)
+        self.jury.fold, self.jury.voter = self.fold[self.jurors], self.voter[self.jurors]
+        self.jury.in_fold = [torch.nonzero(self.jury.fold == k)[:, 0] for k in range(FOLDS)]
+
+    def _padded(self, block: NDArray, count: int) -> Tensor:
+        """The scans of each block as a row, padded with -1."""
+        place = pd.Series(block).groupby(block).cumcount().to_numpy()
+        table = np.full((count, place.max() + 1), -1)
+        table[block, place] = np.arange(len(block))
+        return torch.tensor(table, device=self.device)
 
     def tensor(self, array: NDArray) -> Tensor:
         """An array in double precision on the device."""
@@ -58,14 +74,17 @@ class Panel:
 
     def sums(self, count: int, weight: Tensor, features: Tensor, outer: bool = False) -> Tensor:
         """For the first `count` weightings, sums over scans of weight (scans, J) times features or their products."""
-        size = features.shape[1]
-        step = max(2**21 // max(size ** (1 + outer), count * weight.shape[1]), 1)
-        total = features.new_zeros(count * weight.shape[1], size ** (1 + outer))
-        for mix, w, a in zip(
-            self.weights[:count].split(step, 1), weight.split(step), features.split(step), strict=True
-        ):
-            total.addmm_((mix[:, None] * w.T).flatten(0, 1), (a[:, :, None] * a[:, None]).flatten(1) if outer else a)
-        return total.reshape(count, weight.shape[1], *[size] * (1 + outer))
+        blocks, size = self.blocks[FOLDS if count <= FOLDS + 1 else BLOCKS], features.shape[1]
+        total = features.new_zeros(len(blocks), weight.shape[1], size ** (1 + outer))
+        for scans in blocks.split(max(2**21 // (len(blocks) * max(total.shape[1:])), 1), dim=1):
+            a = features[scans] * (scans >= 0)[..., None]
+            total.baddbmm_(weight[scans].mT, (a[..., None] * a[..., None, :]).flatten(2) if outer else a)
+        mixed = self.weights[:count, : len(blocks)] @ total.flatten(1)
+        return mixed.reshape(count, weight.shape[1], *[size] * (1 + outer))
+
+    def totals(self, count: int, values: Tensor) -> Tensor:
+        """For the first `count` weightings, the sums over scans of values (scans, nodes)."""
+        return self.sums(count, values, values.new_ones(len(values), 1))[..., 0]
 
 
 def solve_bounded(matrix: Tensor, vector: Tensor, bounded: Tensor) -> Tensor:
@@ -166,14 +185,13 @@ class Regression:
 
         if judge is not None and self.bumps and self.basis.splines:
             options = [(0.1, 0.003), (0.5, 0.01), (0.2, 0.03), (0.5, 0.1), (1.0, 0.3), (1.0, 1.0)]
-            candidates, losses = [], []
+            jury, candidates, losses = self.panel.jury, [], []
+            features, truth, nats = (part[jury.jurors] for part in (self.features, target, judge))
             for level, bumps in enumerate(self.bumps):
                 for option, weights in zip(options, solve(level, options, FOLDS), strict=True):
                     candidates.append((level, *option))
-                    losses.append(
-                        (judge * self.loss(self.panel.held_out(self.features, bumps @ weights), target)).sum(1)
-                    )
-            votes, best = self.panel.votes(torch.stack(losses)).topk(3)
+                    losses.append((nats * self.loss(jury.held_out(features, bumps @ weights), truth)).sum(1))
+            votes, best = jury.votes(torch.stack(losses)).topk(3)
             shares = (votes / votes.sum()).tolist()
             self.local = [(*candidates[k], share) for k, share in zip(best.tolist(), shares, strict=True) if share]
         parts = [

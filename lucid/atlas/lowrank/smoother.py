@@ -5,6 +5,7 @@ new people keep a standard deviation of one however few the subjects are.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -79,12 +80,14 @@ class Smoother:
         curves = torch.stack([smooth(kernel) for kernel in self.kernels])
         if len(curves) == 1:
             return curves[0]
-        losses = [(weight * loss(curve[self.panel.fold], target)).sum(1) for curve in curves]
-        return torch.tensordot(self.panel.votes(torch.stack(losses)), curves, 1)
+        jury = self.panel.jury
+        weight, target = weight[jury.jurors], target[jury.jurors]
+        losses = [(weight * loss(curve[jury.fold], target)).sum(1) for curve in curves]
+        return torch.tensordot(jury.votes(torch.stack(losses)), curves, 1)
 
     def _average(self, values: Tensor, loss: Loss) -> Tensor:
-        mix = self.panel.weights[: FOLDS + 1]
-        return self._curve(mix @ (self.worth * values), mix @ self.worth, values, self.worth, loss)[FOLDS]
+        total = partial(self.panel.totals, FOLDS + 1)
+        return self._curve(total(self.worth * values), total(self.worth), values, self.worth, loss)[FOLDS]
 
     def _standardise(self, y: NDArray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Each cell's mean and inner variance, and each node's centre and scale, so that one prior suits them all."""
@@ -109,7 +112,7 @@ class Smoother:
         relative = level = known = torch.ones_like(scale)  # the variance is scale^2 * level * relative
         for turn, tune in enumerate(plan):
             count = len(panel.weights) if ensemble and turn == len(plan) - 1 else FOLDS + 1
-            mix, weight = panel.weights[:count], self.worth * known / relative
+            total, weight = partial(panel.totals, count), self.worth * known / relative
 
             mean = scale[:, None] * self.mean.fit(
                 count, (cells - base) / scale, weight / level, weight / level / 2 if tune else None
@@ -117,7 +120,7 @@ class Smoother:
             explained = (panel.sums(count, weight, self.a) * mean).sum(2)
             held = panel.held_out(self.a, mean)
             bases = self._curve(
-                mix @ (weight * cells) - explained, mix @ weight, cells - held, weight / scale**2, _squared
+                total(weight * cells) - explained, total(weight), cells - held, weight / scale**2, _squared
             )
             mean[:, :, 0] += bases
             base, held = bases[FOLDS], held + bases[panel.fold]
@@ -127,8 +130,7 @@ class Smoother:
             if not turn:
                 level = self._average(squares, _of_scale).clamp(min=1e-12)
             known = 1 / (1 + extra / (level * relative))  # the share of a residual that is not due to empty cells
-            # Where cells are not missing at random `extra` can be too large, so it never takes the whole residual.
-            own, weight = squares * known.clamp(min=0.7), self.worth * known**2 / relative
+            own, weight = squares * known, self.worth * known**2 / relative
             variance = self.variance.fit(
                 count, own / level - FLOOR, weight / relative / 2, weight * relative / 2 if tune else None
             )
@@ -137,7 +139,7 @@ class Smoother:
                 (panel.sums(count, weight, self.h) * variance).sum(2),
                 panel.held_out(self.h, variance),
             )
-            levels = self._curve(mix @ (weight * own), expected, own / held_relative, self.worth, _of_scale).clamp(
+            levels = self._curve(total(weight * own), expected, own / held_relative, self.worth, _of_scale).clamp(
                 min=1e-12
             )
             level, relative = levels[FOLDS], self.h @ variance[FOLDS].T
@@ -177,9 +179,11 @@ class Smoother:
         earlier[second] = later[first]
         # 1 - r is the mean squared change over the summed squares, a ratio that can't leave [0, 2].
         change, size = both * (later - earlier) ** 2, both * (later**2 + earlier**2)
-        mix, pooled = self.panel.weights[: FOLDS + 1], change.sum() / size.sum()
+        total, pooled = partial(self.panel.totals, FOLDS + 1), change.sum() / size.sum()
         # Each node also gets five average pairs, so that one with few of its own leans on the rest.
         return (
             1
-            - self._curve(mix @ change + 10 * pooled, mix @ size + 10, change / 2, both, _of_scale)[FOLDS].cpu().numpy()
+            - self._curve(total(change) + 10 * pooled, total(size) + 10, change / 2, both, _of_scale)[FOLDS]
+            .cpu()
+            .numpy()
         )
