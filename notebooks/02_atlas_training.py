@@ -15,7 +15,7 @@
 # they differ. LucidAtlas learns both, as sums of one term for each covariate. We build such a model by hand at
 # one place, fit `lucid.Atlas` along the whole anatomy, and then use it on real patients.
 #
-# **You need** notebook 01, and to have seen a PyTorch training loop. **It runs** in about a minute.
+# **You need** notebook 01, and to have seen a PyTorch training loop. **It runs** in under a minute.
 # The default cohort is **simulated**; the ALS study at the end is real.
 
 # %% tags=["parameters"]
@@ -245,7 +245,8 @@ if cohort.simulated:
 # in the grey band. A shifted worm means a biased mean, a tilted one a wrong spread, and a U shape missed skew.
 
 # %%
-z = evaluation.cross_scores(lesson.atlas(cohort), train)["z"]
+with warnings.catch_warnings(action="ignore"):  # the most extreme person lies outside the range of the others
+    z = evaluation.cross_scores(lesson.atlas(cohort), train)["z"]
 
 groups = z.groupby(diagnostics.bands(train.table[first]), observed=True)
 figure, [axes] = plots.grid(1, len(groups), size=(3.3, 2.6), sharey=True)

@@ -129,5 +129,5 @@ def worm(ax: Axes, table: pd.DataFrame) -> Axes:
     ax.fill_between(table["normal"], -table["limit"], table["limit"], color="0.9", linewidth=0)
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.plot(table["normal"], table["deviation"], color=COLOURS["fit"], linewidth=2)
-    ax.set(xlabel="normal quantile", ylabel="z-score quantile minus it")
+    ax.set(xlabel="normal quantile", ylabel="deviation (z)")
     return ax

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.interpolate import PchipInterpolator
 from scipy.special import logsumexp, ndtr, ndtri, softmax
 
 from lucid.atlas.columns import Column
@@ -24,7 +25,10 @@ def _ranks(column: Column) -> tuple[NDArray, NDArray]:
     scores = ndtri(np.cumsum(shares) - shares / 2)
     if column.discrete:
         return values, scores
-    return np.r_[column.low, values, column.high], np.r_[scores[0] - 0.5, scores, scores[-1] + 0.5]
+    # A smooth curve through a few quantiles. All of them would copy the sample's jitter into every marginal.
+    knots, fine = (np.linspace(scores[0] - 0.5, scores[-1] + 0.5, count) for count in (13, 385))
+    quantiles = np.r_[column.low, np.interp(knots[1:-1], scores, values), column.high]
+    return PchipInterpolator(knots, quantiles)(fine), fine
 
 
 class Mixture:
@@ -35,13 +39,14 @@ class Mixture:
         self.few = [k for k, c in enumerate(columns) if c.levels or (c.discrete and len(c.values) <= FEW)]
         self.numeric = [k for k in range(len(columns)) if k not in self.few]
         self.owner = np.repeat(self.few, [len(columns[k].values) for k in self.few])
+        self.ranks = [_ranks(columns[k]) for k in self.numeric]
         self.state: dict[str, NDArray] = {}
 
     def encode(self, c: NDArray) -> tuple[NDArray, NDArray]:
         """Normal scores (n, d), NaN where empty, and indicators (n, levels), all zero where empty."""
         scores, indicators = np.empty((len(c), len(self.numeric))), [np.empty((len(c), 0))]
         for j, k in enumerate(self.numeric):
-            values, ranks = _ranks(self.columns[k])
+            values, ranks = self.ranks[j]
             distinct, tie = np.unique(values, return_inverse=True)
             scores[:, j] = np.interp(c[:, k], distinct, np.bincount(tie, ranks) / np.bincount(tie))
         for k in self.few:
@@ -126,7 +131,7 @@ class Mixture:
             noise = np.einsum("nlij,nlj->nli", roots[chosen], normal[rows][:, :, self.numeric])
             component[rows], scores[rows] = chosen, mean[chosen, np.arange(len(rows))[:, None]] + noise
         for j, k in enumerate(self.numeric):
-            draws[..., k] = self.columns[k].snap(np.interp(scores[..., j], *_ranks(self.columns[k])[::-1]))
+            draws[..., k] = self.columns[k].snap(np.interp(scores[..., j], *self.ranks[j][::-1]))
         for k in self.few:
             edges = self.state["shares"][:, self.owner == k].cumsum(1)[:, :-1]
             draws[..., k] = np.array(self.columns[k].values)[(ndtr(normal[..., k, None]) > edges[component]).sum(2)]

@@ -41,7 +41,7 @@ class LowRankModel:
         self.mixture, self.family = Mixture(columns), Family()
         # A marginal describes the people who have that covariate. Where many lack it, they get a mixture of their own.
         self.among: dict[int, Mixture] = {}
-        self.points, self._fill = sobol(512, len(columns) + 2), sobol(FILLINGS, len(columns) + 1)[None]
+        self.points, self._fill = sobol(1024, len(columns) + 2), sobol(FILLINGS, len(columns) + 1)[None]
 
     # Empty covariates
 

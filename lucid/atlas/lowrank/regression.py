@@ -137,6 +137,11 @@ class Regression:
         self.bumps, self.panel = bumps, panel
         self.bounded = torch.tensor(basis.bounded, device=panel.device)
         self.sizes = np.tile([0.5, 0.2], (len(basis.splines), 1))  # of each covariate's trend and bends
+        # The mean's trends share one size. Tuned one by one, the first of two dependent covariates would be shrunk
+        # to nothing, with a band that looks sure of it.
+        self.steps: list[tuple[int | slice, int]] = [(i, j) for i in range(len(self.sizes)) for j in (0, 1)]
+        if basis.splines and basis.splines[0].ramps:
+            self.steps = [(slice(None), 0), *self.steps[1::2]]
         self.local = [(min(1, len(bumps) - 1), 0.5, 0.1, 1.0)] if bumps else []  # bumps, strength, shape, share
 
     def _equations(self, count: int, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -158,9 +163,9 @@ class Regression:
             priors = self.panel.tensor(np.array([self.basis.prior(sizes, 3.0) for sizes in candidates]))
             return self._solve((matrix[:count], vector[:count]), priors, self.centre)
 
-        for k in np.ndindex(self.sizes.shape) if judge is not None else ():
+        for k in self.steps if judge is not None else ():
             candidates = np.tile(self.sizes, (len(SIZES), 1, 1))
-            candidates[:, *k] = SIZES
+            candidates.T[k[::-1]] = SIZES
             held = self.panel.held_out(self.features, solve(candidates, FOLDS)[:, :, 0].transpose(0, 1))
             losses = judge.mean(1, keepdim=True) * self.loss(held, weighted / total.clamp(min=1e-300))  # type: ignore[union-attr]
             votes = self.panel.votes(losses.T, self.panel.tensor(SIZES[:, None] * COSTS[k[1]]))
