@@ -147,7 +147,8 @@ vib = nll + 0.01 * kl
 # %% [markdown]
 # This loss has a lazy way out: call an image hard, raise its variance, and stop learning from it. The paper therefore
 # starts on the plain squared error and blends the likelihood in later, the **burn-in**. `lucid` also keeps the
-# squared error to the end, as half its logarithm so that the two are on one scale. That is all of its objective:
+# squared error to the end, as half its logarithm so that the two are on one scale. (Given a mesh, it
+# also weighs errors across the surface more than errors along it.) That is its objective:
 
 # %%
 l2 = 0.5 * (y - y_hat).square().mean().log()

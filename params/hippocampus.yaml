@@ -5,4 +5,4 @@ shape_dataset: hippocampus
 encoder: compact
 augmentation: 1.0
 likelihood_weight: 0.1
-shape_epochs: 270
+shape_epochs: 160

@@ -8,4 +8,4 @@ masks: my_study/masks # the same names
 encoder: compact
 augmentation: 1.0
 likelihood_weight: 0.1
-shape_epochs: 270
+shape_epochs: 160

@@ -24,11 +24,11 @@ from lucid.shape.training import Examples, Schedule, train
 from lucid.shape.uncertainty import MASKS, ShapePrediction, calibration, decompose, weight_samples
 from lucid.splits import hold_back
 from lucid.storage import Saveable
-from lucid.surfaces import share_outside
+from lucid.surfaces import Mesh, share_outside
 
 VARIANTS = ("vib", "cd", "be", "ne", "be-cd", "ne-cd")
 MIN_SUBJECTS = 8
-IMAGES_SHOWN = 50_000  # the length of a default fit
+IMAGES_SHOWN = 30_000  # the length of a default fit
 
 
 class ShapeNet(Saveable):
@@ -51,8 +51,10 @@ class ShapeNet(Saveable):
         beta: The weight of the latent's KL.
         likelihood_weight: The weight of the probabilistic loss against the L2 term. Less favours accuracy, and more
             the uncertainty.
+        normal_weight: The extra weight in the L2 term of errors across the surface, if `fit` gets faces. Where a point
+            lies along the surface is partly an accident of the correspondences.
         augmentation: How far training images are rotated, stretched and shifted; 0 for aligned, plentiful images.
-        max_epochs: By default, as many as show the network 50,000 images, up to 1000.
+        max_epochs: By default, as many as show the network 30,000 images, up to 1000.
         burn_in: Epochs of the L2 loss alone, with frozen dropout rates. The full loss is blended in over as many
             again. By default an eighth of the epochs, up to 20.
         patience: Epochs without a better validation error before training stops. By default half, and at least 50.
@@ -81,6 +83,7 @@ class ShapeNet(Saveable):
         dropout: float = 0.2,
         beta: float = 0.01,
         likelihood_weight: float = 0.1,
+        normal_weight: float = 8.0,
         augmentation: float = 1.0,
         max_epochs: int | None = None,
         burn_in: int | None = None,
@@ -102,6 +105,7 @@ class ShapeNet(Saveable):
         self.dropout = dropout
         self.beta = beta
         self.likelihood_weight = likelihood_weight
+        self.normal_weight = normal_weight
         self.augmentation = augmentation
         self.max_epochs = max_epochs
         self.burn_in = burn_in
@@ -143,6 +147,8 @@ class ShapeNet(Saveable):
         check_between("learning_rate", self.learning_rate)
         check_between("beta", self.beta)
         check_between("likelihood_weight", self.likelihood_weight)
+        if self.normal_weight != 0:
+            check_between("normal_weight", self.normal_weight)
         if self.augmentation != 0:
             check_between("augmentation", self.augmentation, 0, 3)
         if 2 * burn_in > epochs:
@@ -168,8 +174,9 @@ class ShapeNet(Saveable):
     ) -> Self:
         """Learn afresh from n volumes of any sizes and their points (n, M, 3).
 
-        Points are in world mm with `affines`, and in voxel indices without. `faces` (F, 3) are kept for writing
-        meshes. `subjects` keeps all of a person's images on one side of the validation split.
+        Points are in world mm with `affines`, and in voxel indices without. `faces` (F, 3) give the surface's
+        normals, and are kept for writing meshes. `subjects` keeps all of a person's images on one side of the
+        validation split.
         """
         seed, device = resolve_seed(self.random_state), resolve_device(self.device)
         shapes, triangles = _check_shapes(images, points, check_affines(affines, len(images)), faces)
@@ -180,9 +187,10 @@ class ShapeNet(Saveable):
         mean = inside[~held].mean(0)
         if (scale := float((inside[~held] - mean).std())) < 1e-9:
             raise ValueError("Every image has the same points, so there is nothing to learn.")
-        arrays = [(framed.voxels[side, None], inside[side], mean) for side in (~held, held)]
+        normals = 0 * mean if triangles is None else math.sqrt(self.normal_weight) * Mesh(mean, triangles).normals
+        arrays = [(framed.voxels[side, None], inside[side], mean, normals) for side in (~held, held)]
         seeds = [seed + k for k in range(self.n_members if "ne" in self.variant else 1)]
-        files = self._checkpoints([design, schedule, seeds], [framed.voxels, inside, held], len(seeds))
+        files = self._checkpoints([design, schedule, seeds], [framed.voxels, inside, held, normals], len(seeds))
         runs = Parallel(self.n_jobs)(
             delayed(_train_one)(design, arrays, scale, schedule, own, file, self.progress, self.device)
             for own, file in zip(seeds, files, strict=True)

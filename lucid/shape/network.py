@@ -128,14 +128,19 @@ def draws_nll(draws: Tensor, y: Tensor) -> Tensor:
     return 0.5 * (torch.log(2 * math.pi * variance) + (y - mean[:, 0]) ** 2 / variance).mean(-1)
 
 
-def objective(network: Network, x: Tensor, y: Tensor, draw: Draw, blend: float, beta: float, n: int) -> Tensor:
+def objective(
+    network: Network, x: Tensor, y: Tensor, draw: Draw, blend: float, beta: float, n: int, normals: Tensor | None = None
+) -> Tensor:
     """Eq. 3 for a batch out of n images, per coordinate, blended in on top of an L2 term.
 
     The L2 term stays, since the likelihood alone neglects hard images and can collapse to the mean shape. It
-    enters as half its logarithm, the NLL under one common variance, which puts the two on one scale.
+    enters as half its logarithm, the NLL under one common variance, which puts the two on one scale. Errors along
+    `normals` (M, 3) count again, times their squared length.
     """
     draws, kl = network(x, draw, sample=blend > 0)
-    loss = 0.5 * (draws.mean(1) - y).square().mean().log()
+    error = (draws.mean(1) - y).unflatten(1, (-1, 3))
+    across = 0 if normals is None else (error * normals).sum(2).square().mean() / 3
+    loss = 0.5 * (error.square().mean() + across).log()
     if blend > 0:
         loss = loss + blend * ((draws_nll(draws, y) + beta * kl).mean() + network.weight_kl() / (n * y.shape[1]))
     return loss

@@ -44,6 +44,7 @@ class Examples(NamedTuple):
     images: Tensor
     points: Tensor
     mean: Tensor
+    normals: Tensor  # of the mean shape, scaled by the root of their weight in the L2 term
     scale: float
 
     def target(self, points: Tensor) -> Tensor:
@@ -67,7 +68,7 @@ def _epoch(network: Network, optimizer: Any, data: Examples, schedule: Schedule,
             images, points = augment(images, points, schedule.augmentation, generator)
         # The members of a batch ensemble share out the batch, so a step costs what a single network's does.
         draw = Draw((torch.arange(len(batch), device=device) + epoch + step) % network.members, generator)
-        loss = objective(network, images, data.target(points), draw, blend, schedule.beta, n)
+        loss = objective(network, images, data.target(points), draw, blend, schedule.beta, n, data.normals)
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)

@@ -38,6 +38,7 @@ def main(experiment):
         settings = {
             "encoder": "strided",
             "augmentation": 0,
+            "normal_weight": 0,
             "likelihood_weight": 1,
             "max_epochs": 40,
             "validation_fraction": 1 / 11,
