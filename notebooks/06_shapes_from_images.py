@@ -180,10 +180,12 @@ net.save(lesson.folder / "shapenet.safetensors")
 
 figure, [[ax]] = plots.grid(size=(5, 2.8))
 ax.plot(net.history_.pivot(index="epoch", columns="network", values="validation"))
-ax.set(xlabel="epoch", ylabel="validation RMSE / spread of shapes", ylim=(0, 1.05))
+ax.set(xlabel="epoch", ylabel="validation RMSE, relative", ylim=(0, None))
 lesson.figure("history", figure, cohort.title)
 
 # %% [markdown]
+# The error is relative to the spread of the shapes, so always guessing the mean shape scores about 1.
+#
 # ## Is it any good?
 #
 # An error means little without a yardstick. The mean shape ignores the image, and ridge regression is the best
@@ -253,7 +255,7 @@ for row, k in zip(axes, chosen, strict=True):
     plots.surface(row[1], test.surfaces[k])
     plots.surface(row[2], mesh, error[k], norm)
     plots.surface(row[3], mesh, spread[k], norm)
-    figure.colorbar(ScalarMappable(norm), ax=row[3], label=cohort.unit)
+    figure.colorbar(ScalarMappable(norm, "viridis"), ax=row[3], label=cohort.unit)
 for ax, title in zip(axes[0], ["image", "true surface", "error", "predicted spread"], strict=True):
     ax.set_title(title)
 figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower left", ncols=2)

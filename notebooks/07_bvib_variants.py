@@ -171,10 +171,13 @@ assert torch.allclose(decompose(draws)[2].diagonal(0, 2, 3).float(), y_t.var(0, 
 cohort, degrees, test_sets = lesson.shape_cohort()
 train, test = cohort.split()
 
+by_set = {"hue": "set", "palette": dict(zip([*sorted(set(test_sets)), "train"], sns.color_palette(), strict=False))}
+by_set["palette"]["train"] = "0.8"
+
 figure, [axes] = plots.grid(1, 2, size=(4.2, 2.6))
 groups = pd.Series(test_sets, test.ids).reindex(cohort.ids, fill_value="train").rename("set")
 for ax, name in zip(axes, degrees, strict=True):
-    sns.histplot(degrees.join(groups, how="inner"), x=name, hue="set", multiple="stack", legend=ax is axes[1], ax=ax)
+    sns.histplot(degrees.join(groups, how="inner"), x=name, multiple="stack", legend=ax is axes[1], ax=ax, **by_set)
     ax.set_ylabel("images")
 lesson.figure("outlier_degrees", figure, cohort.title)
 
@@ -211,6 +214,7 @@ rmse = by_run["RMSE"].groupby("method")
 lesson.claim(rmse.max()[list(VARIANTS)].max() < rmse.max()["mean shape"], "every run beats the mean shape.")
 
 # %% [markdown]
+# With so few images and epochs, ridge regression may well beat some networks; in the full runs it beats none.
 # Before ranking anything, see how much a mere change of seed does. Two variants whose means differ by less than about
 # twice the standard deviation between seeds are not told apart by this run.
 
@@ -233,7 +237,7 @@ networks = cases[cases["method"].isin(VARIANTS)]
 figure, axes = plots.grid(2, 2, size=(5.6, 2.9))
 panels = [(cases, "RMSE"), (cases, "surface to surface"), (networks, "aleatoric"), (networks, "epistemic")]
 for ax, (table, score) in zip(axes.flat, panels, strict=True):
-    sns.boxplot(table, x="method", y=score, hue="set", fliersize=2, legend=score == "RMSE", ax=ax)
+    sns.boxplot(table, x="method", y=score, fliersize=2, legend=score == "RMSE", ax=ax, **by_set)
     ax.set(xlabel=None, ylabel=f"{score} ({cohort.unit})")
 lesson.figure("by_test_set", figure, cohort.title)
 
@@ -247,13 +251,14 @@ figure, axes = plots.grid(3, 6, size=(2.0, 2.0), sharey="row")
 for column, name in zip(axes.T, VARIANTS, strict=True):
     for ax, (doubt, other) in zip(column, pairs, strict=True):
         own, r = networks[networks["method"] == name], by_run.loc[(name, seed), f"r({doubt}, {other})"]
-        sns.scatterplot(own, x=doubt, y=other, hue="set", s=10, linewidth=0, legend=False, ax=ax)
+        sns.scatterplot(own, x=doubt, y=other, s=10, linewidth=0, legend=False, ax=ax, **by_set)
         ax.set(title=f"{name}: " + ("none" if pd.isna(r) else f"r = {r:.2f}"), xlabel=f"{doubt} ({cohort.unit})")
 lesson.figure("correlations", figure, cohort.title)
 
 # %% [markdown]
-# This is Fig. 2C, in the colours of the boxes above. `vib` has no epistemic uncertainty to correlate. Notice too how
-# alike the two kinds behave: an unusual shape makes an unusual image, so neither test set isolates one of them.
+# This is Fig. 2C, in the colours of the boxes above. `vib` has no epistemic uncertainty to correlate. The aleatoric
+# correlation can even be negative. Principal components of a few hundred images are a crude judge of what is unusual:
+# they can single out large, sharp shapes, which are the easiest ones. A yardstick needs checking as much as a model.
 #
 # ## Recap
 #

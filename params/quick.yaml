@@ -5,7 +5,7 @@ max_epochs: 20
 toy_size: 1000
 toy_seeds: [0, 1]
 n_learners: 2
-n_images: 240
+n_images: 120
 shape_epochs: 8
 n_members: 2
 n_seeds: 1
