@@ -29,9 +29,17 @@ if (arguments[1] == "mgcv") {
   suppressMessages(library(gamlss))
   smooth <- covariates[distinct > 20]
   plain <- setdiff(covariates, smooth)
-  # Rows along one scan are not independent, which would fool pb()'s own choice. So the covariates get few bends.
-  terms <- c(sprintf(if (spatial) "pb(%s, max.df = 4)" else "pb(%s)", smooth), plain,
-             if (spatial) sprintf("pb(x, inter = %d)", knots))
+  terms <- c(sprintf("pb(%s)", smooth), plain)
+  if (spatial) {
+    # pb() chooses its smoothness as if a scan's rows were independent, and takes minutes to. Fixed splines do neither.
+    for (name in c(smooth, "x")) {
+      basis <- splines::ns(train[[name]], df = if (name == "x") min(20, knots) else 3)
+      columns <- paste0(name, "_", seq_len(ncol(basis)))
+      train[columns] <- as.data.frame(predict(basis, train[[name]])[, ])
+      test[columns] <- as.data.frame(predict(basis, test[[name]])[, ])
+    }
+    terms <- c(grep("_", names(train), value = TRUE), plain)
+  }
   model <- gamlss(reformulate(terms, "y"), sigma.formula = reformulate(terms), family = NO, data = train,
                   trace = FALSE, c.crit = 1e-5 * nrow(train))
   fit <- predictAll(model, newdata = test, data = train)
