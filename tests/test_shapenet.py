@@ -30,7 +30,7 @@ def boxes(n, seed):
     return images, np.array(points)
 
 
-TRAIN, TEST = boxes(160, 0), boxes(30, 1)
+TRAIN, TEST = boxes(160, 0), boxes(80, 1)
 
 
 def quick(variant="be-cd", **changes):
@@ -40,7 +40,7 @@ def quick(variant="be-cd", **changes):
 
 @pytest.fixture(scope="module")
 def net():
-    return quick(max_epochs=60, augmentation=0.5).fit(*TRAIN, AFFINE, faces=[[0, 1, 2]])
+    return quick(max_epochs=60, augmentation=0.5, validation_fraction=0.3).fit(*TRAIN, AFFINE, faces=[[0, 1, 2]])
 
 
 @pytest.fixture(scope="module")
@@ -147,15 +147,24 @@ def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_framing_and_augmentation_move_image_and_points_together():
-    spot = np.array([22.0, 12.0, 9.0])
+def test_framing_moves_image_and_points_together():
+    spot, size = np.array([22.0, 12.0, 9.0]), np.array([32, 28, 24])
     image = np.exp(-np.sum((np.moveaxis(np.indices((36, 30, 20)), 0, -1) - spot) ** 2, axis=-1) / 8)
+    framed = frame([image], AFFINE, size)
+    found = np.array(ndimage.center_of_mass((framed.voxels[0] - 1).clip(0)))
+    assert_allclose((2 * found + 1) / size - 1, framed.inside(to_world(AFFINE, spot))[0, 0], atol=0.01)
+
+
+def test_augmentation_moves_image_and_points_together():
+    """Each voxel holds its own coordinates, so the moved image must show a point's old place at its new one."""
     size = np.array([32, 28, 24])
-    framed = frame([image] * 6, AFFINE, size)
-    points = torch.tensor(framed.inside(to_world(AFFINE, spot))).float()
-    images, moved = augment(torch.tensor(framed.voxels[:, None]), points, 2, torch.Generator().manual_seed(0))
-    found = np.array([ndimage.center_of_mass((one - one.max() / 4).clip(0)) for one in images[:, 0].numpy()])
-    assert_allclose((2 * found + 1) / size - 1, moved[:, 0], atol=0.01)
+    places = (2 * np.indices(size) + 1) / size[:, None, None, None] - 1
+    channels = torch.tensor(np.stack([*places, np.zeros(size), np.ones(size)])).float().expand(6, -1, -1, -1, -1)
+    points = torch.rand(6, 20, 3, generator=torch.Generator().manual_seed(1)) - 0.5
+    images, moved = augment(channels, points, 1, torch.Generator().manual_seed(0))
+    for image, old, new in zip(images.numpy(), points.numpy(), moved.numpy(), strict=True):
+        *seen, zero, one = (ndimage.map_coordinates(c, ((new + 1) * size - 1).T / 2, order=1) for c in image)
+        assert_allclose((np.array(seen) - zero) / (one - zero), old.T, atol=0.005)
     assert (moved - points).abs().max() > 0.1
 
 
