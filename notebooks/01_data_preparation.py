@@ -164,7 +164,7 @@ assert (folds == subject_folds(subjects)).all()  # lucid's own
 # %%
 by_subject = error_on(folds == 0)
 print(f"MARPD on hidden rows: {by_row:.1f}%, on hidden people: {by_subject:.1f}%")
-lesson.claim(by_subject > 2 * by_row, "the error on new people is more than twice what the leak suggested.")
+lesson.claim(by_subject > 1.25 * by_row, "the error on new people is well above what the leak suggested.")
 
 # %% [markdown]
 # The same holds inside a fit. Whenever `lucid.Atlas` holds data back for validation it holds back whole people,

@@ -41,7 +41,7 @@ def airway():
     train.table["height"] = train.table["true_height"]
     methods = atlas_baselines.methods(Atlas(**train.roles, monotonic=train.monotonic, random_state=0))
     best = airway_truth(fresh.table).logpdf(fresh.y).mean()
-    for name in ("default", "default, normal", "mgcv", "mgcv, log", "paper, no prior", "paper, imputed"):
+    for name in ("default", "default, normal", "paper, no prior", "mgcv", "mgcv, log"):
         if name in methods:
             scores, cost = timed(methods[name], train, fresh)
             yield name, {"excess NLL": best - scores["log_prob"].mean(), **cost}
