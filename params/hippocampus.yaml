@@ -1,5 +1,5 @@
 # Real MRI of the hippocampus. Downloaded, or read from LUCID_DATA/Task04_Hippocampus.
-# `lucid run 07 -f params/hippocampus.yaml` compares the variants on it, which takes over an hour on a CPU.
+# `lucid run 07 -f params/hippocampus.yaml` compares the variants on it, which takes hours on a CPU.
 notebooks: ["06"]
 shape_dataset: hippocampus
 encoder: compact

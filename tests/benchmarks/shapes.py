@@ -2,12 +2,10 @@
 
 python tests/benchmarks/shapes.py supershapes   # all six variants, four seeds
 python tests/benchmarks/shapes.py hippocampus   # the default variant, three seeds
-python tests/benchmarks/shapes.py outliers      # the default variant on the hippocampus outlier sets
 """
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from lucid import ShapeNet
@@ -24,16 +22,10 @@ REFERENCE = Path("outputs/reference")
 def main(experiment):
     cohort = simulate_supershapes() if experiment == "supershapes" else load_hippocampus()
     degrees = shapes.outlier_degrees(cohort)
-    if experiment == "outliers":
-        sets = shapes.outlier_sets(cohort, degrees)
-        cohort, sets = (
-            replace(cohort, test=sets != "train")[sets != "unused"],
-            sets[~((sets == "unused") | (sets == "train"))],
-        )
     cohort = shapes.with_points(cohort)
     train, test = cohort.split()
     results = {(name, 0): scores for name, scores in shape_baselines.baselines(train, test).items()}
-    nets = [ShapeNet(random_state=seed) for seed in range(3 if experiment == "hippocampus" else 1)]
+    nets = [ShapeNet(random_state=seed) for seed in range(3)]
     if experiment == "supershapes":
         settings = {
             "encoder": "strided",
@@ -50,19 +42,12 @@ def main(experiment):
         model_quality(train.points, test.points).round(4).to_csv(REFERENCE / "hippocampus_correspondences.csv")
     for net in nets:
         results |= shape_baselines.fit_and_score(net, train, test)
-        if experiment == "outliers":
-            parts = {(name, part): rows for (name, _), s in results.items() for part, rows in s.groupby(sets)}
-            table = shape_baselines.table(parts, degrees).rename_axis(["method", "test set"])
-            for column in ("aleatoric", "epistemic"):
-                table[column] = [rows[column].mean() if column in rows else None for rows in parts.values()]
-            table["images"] = [len(rows) for rows in parts.values()]
-        else:
-            table = shape_baselines.table(results, degrees).rename_axis(["method", "seed"])
+        table = shape_baselines.table(results, degrees).rename_axis(["method", "seed"])
         table.round(4).to_csv(REFERENCE / f"shapes_{experiment}.csv")
     print(table.round(3).to_string())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", choices=["supershapes", "hippocampus", "outliers"])
+    parser.add_argument("experiment", choices=["supershapes", "hippocampus"])
     main(parser.parse_args().experiment)
