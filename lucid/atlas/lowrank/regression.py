@@ -18,7 +18,9 @@ from lucid.atlas.lowrank.bases import Basis
 
 FOLDS, BLOCKS, VOTERS, JURORS = 10, 100, 500, 1000
 SIZES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # of an effect, in standard deviations of the response
-COSTS = (1.0, 6.0)  # nats that a trend and a bend of size 1 must gain on held-out subjects, lest chance pass for them
+# The nats that each size must gain on held-out subjects, as a trend and as a bend. A few hundred people say little
+# about smoothness, so the mean's bends lean towards a moderate size, and the variance's towards none.
+MEAN_COSTS, VARIANCE_COSTS = (SIZES, 1.5 * np.log(SIZES / 0.3) ** 2), (SIZES, 6 * SIZES)
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -140,8 +142,9 @@ class Regression:
         # The mean's trends share one size. Tuned one by one, the first of two dependent covariates would be shrunk
         # to nothing, with a band that looks sure of it.
         self.steps: list[tuple[int | slice, int]] = [(i, j) for i in range(len(self.sizes)) for j in (0, 1)]
+        self.costs = VARIANCE_COSTS
         if basis.splines and basis.splines[0].ramps:
-            self.steps = [(slice(None), 0), *self.steps[1::2]]
+            self.steps, self.costs = [(slice(None), 0), *self.steps[1::2]], MEAN_COSTS
         self.local = [(min(1, len(bumps) - 1), 0.5, 0.1, 1.0)] if bumps else []  # bumps, strength, shape, share
 
     def _equations(self, count: int, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,7 +171,7 @@ class Regression:
             candidates.T[k[::-1]] = SIZES
             held = self.panel.held_out(self.features, solve(candidates, FOLDS)[:, :, 0].transpose(0, 1))
             losses = judge.mean(1, keepdim=True) * self.loss(held, weighted / total.clamp(min=1e-300))  # type: ignore[union-attr]
-            votes = self.panel.votes(losses.T, self.panel.tensor(SIZES[:, None] * COSTS[k[1]]))
+            votes = self.panel.votes(losses.T, self.panel.tensor(self.costs[k[1]][:, None]))
             self.sizes[k] = np.exp(votes.cpu().numpy() @ np.log(SIZES))
         return solve(self.sizes[None], count)[0]
 
