@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from lucid.surfaces import Mesh
@@ -26,6 +27,7 @@ class ShapeCohort:
     test: NDArray  # which images are held out
     points: NDArray = field(default_factory=lambda: np.empty((0, 0, 3)))  # (n, M, 3)
     faces: NDArray = field(default_factory=lambda: np.empty((0, 3), dtype=int))
+    people: pd.DataFrame = field(default_factory=pd.DataFrame)  # what else is known of each, if anything
     unit: str = "mm"
     notes: list[str] = field(default_factory=list)
 
@@ -36,7 +38,8 @@ class ShapeCohort:
         rows = np.arange(len(self))[which]
         arrays = {name: getattr(self, name)[rows] for name in ("ids", "subjects", "affines", "test")}
         lists: dict[str, Any] = {name: [getattr(self, name)[row] for row in rows] for name in ("images", "surfaces")}
-        return replace(self, points=self.points[rows] if len(self.points) else self.points, **arrays, **lists)
+        points, people = (part.take(rows, axis=0) if len(part) else part for part in (self.points, self.people))
+        return replace(self, points=points, people=people, **arrays, **lists)
 
     def split(self) -> tuple[Self, Self]:
         """The images to fit to, and the held-out ones."""

@@ -23,17 +23,17 @@ def _radii(rng: np.random.Generator) -> NDArray:
             return np.exp(log_radius - log_radius.max())
 
 
-def _directions(count: int) -> NDArray:
+def directions(count: int) -> NDArray:
     """Evenly spread unit vectors, on a Fibonacci spiral."""
     z, longitude = 1 - (2 * np.arange(count) + 1) / count, np.pi * (3 - np.sqrt(5)) * np.arange(count)
     return np.stack([np.sqrt(1 - z**2) * np.cos(longitude), np.sqrt(1 - z**2) * np.sin(longitude), z], axis=1)
 
 
-def _surface(radii: NDArray, directions: NDArray) -> NDArray:
+def _surface(radii: NDArray, rays: NDArray) -> NDArray:
     """The spherical product of the curve with itself. Points correspond because their angles are the same."""
-    around = np.interp(np.arctan2(directions[:, 1], directions[:, 0]), _ANGLES, radii)
-    up = np.interp(np.arcsin(directions[:, 2]), _ANGLES, radii)
-    return directions * up[:, None] * np.stack([around, around, np.ones_like(around)], axis=1)
+    around = np.interp(np.arctan2(rays[:, 1], rays[:, 0]), _ANGLES, radii)
+    up = np.interp(np.arcsin(rays[:, 2]), _ANGLES, radii)
+    return rays * up[:, None] * np.stack([around, around, np.ones_like(around)], axis=1)
 
 
 def _solid(radii: NDArray, side: int, reach: float) -> NDArray:
@@ -57,7 +57,7 @@ def simulate_supershapes(*, n_images: int = 1200, side: int = 32, seed: int = 0)
     check_count("n_images", n_images, least=12)
     check_count("side", side, least=16)
     rng, reach, centre = np.random.default_rng(seed), 0.42 * side, (side - 1) / 2
-    coarse, fine = _directions(128), _directions(2000)
+    coarse, fine = directions(128), directions(2000)
     fine_faces = triangulate(fine)
     images, points, surfaces = [], [], []
     for _ in range(n_images):
