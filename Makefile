@@ -28,5 +28,5 @@ notebooks: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[shape,compare,lab,test]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[tables,shape,compare,lab,test]"
 	touch $@

@@ -20,6 +20,8 @@ dependencies:
   - scikit-image
   - simpleitk
   - trimesh
+  - pyamg
+  - pyarrow
   - lightgbm
   - ipykernel
   - ipywidgets
@@ -28,4 +30,4 @@ dependencies:
   - papermill
   - pip
   - pip:
-      - -e .[shape,compare,lab,test]
+      - -e .[tables,shape,compare,lab,test]

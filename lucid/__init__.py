@@ -3,14 +3,45 @@
 import os
 from typing import Any
 
-from lucid import metrics, storage
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from lucid import deviation, metrics, storage
+from lucid.anatomy import sections as _sections
+from lucid.anatomy.segmentation import Segmenter
 from lucid.atlas import Atlas
+from lucid.data.images import read_image as _read_image
+from lucid.data.tables import read_table
 from lucid.shape import ShapeNet
+from lucid.workflows.shape_atlas import ShapeAtlas
 
 __version__ = "0.1.0"
-__all__ = ["Atlas", "ShapeNet", "load", "metrics"]
+__all__ = [
+    "Atlas",
+    "Segmenter",
+    "ShapeAtlas",
+    "ShapeNet",
+    "cross_sections",
+    "deviation",
+    "load",
+    "metrics",
+    "read_table",
+]
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
-    """Open an `Atlas` or `ShapeNet` that lucid saved, on any machine. No code in the file is run."""
-    return storage.load(path, {"Atlas": Atlas, "ShapeNet": ShapeNet}, device)
+    """Open any model that lucid saved, on any machine. No code in the file is run."""
+    return storage.load(path, {kind.__name__: kind for kind in (Atlas, Segmenter, ShapeAtlas, ShapeNet)}, device)
+
+
+def cross_sections(mask_path: str | os.PathLike[str], start: ArrayLike, end: ArrayLike) -> pd.DataFrame:
+    """A tube's area along its centreline, about once a voxel: depth (0 to 1), distance_mm, area_mm2, x, y and z.
+
+    The first plane passes through `start` and the last through `end`. Both are points in the mask in RAS mm, and need
+    not be central. `start` may be several points, such as both nostrils. Voxels above zero are the tube.
+    """
+    mask, affine = _read_image(mask_path)
+    try:
+        return _sections.measure(mask, affine, start, end)
+    except ValueError as error:
+        raise ValueError(f"{mask_path}: {error}") from error

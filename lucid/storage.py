@@ -29,15 +29,14 @@ class Saveable(BaseEstimator):
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
         raise NotImplementedError
 
+    def _settings(self) -> dict[str, Any]:
+        return self.get_params(deep=False)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model for `lucid.load`. An earlier file stays whole until the new one is."""
         check_is_fitted(self)
         state, tensors = self._export()
-        write(
-            path,
-            {"kind": type(self).__name__, "params": self.get_params(deep=False), "state": state},
-            tensors,
-        )
+        write(path, {"kind": type(self).__name__, "params": self._settings(), "state": state}, tensors)
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = any(name.endswith("_") for name in vars(self))
@@ -111,7 +110,9 @@ def load(path: str | os.PathLike[str], kinds: Mapping[str, type[Model]], device:
     resolve_device(device)
     header, tensors = read(path)
     try:
-        model = kinds[header["kind"]](**{**header["params"], "device": device})
+        model = kinds[header["kind"]](
+            **{name: device if name == "device" else own for name, own in header["params"].items()}
+        )
         return model._restore(header["state"], tensors)
     except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or holds a model that this lucid does not know ({error}).") from error

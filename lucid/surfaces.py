@@ -1,6 +1,6 @@
 """Triangle meshes in world millimetres: from masks and point sets, and the distances between them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,22 @@ class Mesh(NamedTuple):
 def to_world(affine: NDArray, indices: NDArray) -> NDArray:
     """Apply a 4 x 4 affine to points (..., 3)."""
     return indices @ affine[:3, :3].T + affine[:3, 3]
+
+
+def check_faces(faces: Any, n_points: int) -> NDArray:
+    """Triangles as integers (F, 3)."""
+    faces = np.array(faces)
+    if faces.shape[1:] != (3,) or faces.dtype.kind not in "iu" or not np.isin(faces, np.arange(n_points)).all():
+        raise ValueError(f"faces must be integers (F, 3) from 0 to {n_points - 1}.")
+    return faces.astype(np.int64)
+
+
+def align(shapes: NDArray, target: NDArray) -> tuple[NDArray, NDArray]:
+    """Shift and turn shapes (n, M, 3) onto a target, never mirroring. Returns them, and the rotations (n, 3, 3)."""
+    centred = shapes - shapes.mean(1, keepdims=True)
+    u, _, vh = np.linalg.svd(centred.swapaxes(1, 2) @ target)
+    u[:, :, 2] *= np.linalg.det(u @ vh)[:, None]
+    return centred @ u @ vh + target.mean(0), u @ vh
 
 
 def share_outside(points: NDArray, shape: tuple[int, ...], affine: NDArray) -> float:

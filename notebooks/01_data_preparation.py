@@ -25,6 +25,7 @@
 
 # %% tags=["parameters"]
 dataset = "airway"
+study = None  # your own table instead, as in params/my_study.yaml
 tract = "Right Corticospinal"
 stride = 1  # use every stride-th position
 seed = 0

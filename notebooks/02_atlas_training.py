@@ -20,6 +20,7 @@
 
 # %% tags=["parameters"]
 dataset = "airway"
+study = None  # your own table instead, as in params/my_study.yaml
 tract = "Right Corticospinal"
 stride = 1  # use every stride-th position
 landmark = None  # None: the cohort's last but one, the subglottis for the airway

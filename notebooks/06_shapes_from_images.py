@@ -21,7 +21,7 @@
 # `params/my_shapes.yaml` on your own images.
 
 # %% tags=["parameters"]
-shape_dataset = "supershapes"  # or "hippocampus", or "folder" with the next four
+shape_dataset = "simulated"  # or "hippocampus", or "folder" with the next four
 images = None
 masks = None
 particles = None

@@ -19,7 +19,7 @@
 # **simulated**, and the run is small: docs/results.md has the full comparison.
 
 # %% tags=["parameters"]
-shape_dataset = "supershapes"  # or "hippocampus", or "folder" with the next four
+shape_dataset = "simulated"  # or "hippocampus", or "folder" with the next four
 images = None
 masks = None
 particles = None

@@ -20,6 +20,7 @@
 
 # %% tags=["parameters"]
 dataset = "airway"
+study = None  # your own table instead, as in params/my_study.yaml
 tract = "Right Corticospinal"
 stride = 10  # use every stride-th position
 monotonic = None  # None: the cohort's own priors
@@ -57,7 +58,7 @@ import atlas_baselines  # lies beside this notebook
 # | NAMLSS | additive networks; position is one more term | additive |
 # | paper | section 3: no prior, complete rows only, or imputed rows too | additive |
 # | default | notebook 02's splines, with a learned family, and with the normal one | additive |
-# | mgcv, gamlss | penalised splines in R, if it is installed; mgcv also of the logarithm | smooth |
+# | mgcv, gamlss | penalised splines in R, if installed; mgcv also of log y, and with linear covariates | smooth |
 #
 # To be fair, all get the same training people and are scored on the same rows, those with every covariate. The neural
 # baselines share the atlas's training loop. The paper gives no NLL for the first three; we lend them one constant

@@ -1,4 +1,4 @@
-# Rscript atlas_baselines.R PACKAGE FOLDER
+# Rscript atlas_baselines.R METHOD FOLDER
 # Fits a normal model with a smooth mean and spread to FOLDER/train.csv, and predicts FOLDER/test.csv.
 # The columns are y, the covariates c0, c1, ..., and perhaps a position x.
 arguments <- commandArgs(trailingOnly = TRUE)
@@ -12,7 +12,7 @@ plain <- setdiff(covariates, smooth)
 spatial <- "x" %in% names(train)
 knots <- if (spatial) min(30, length(unique(train$x)) - 1)
 
-if (arguments[1] == "mgcv") {
+if (arguments[1] != "gamlss") {
   suppressMessages(library(mgcv))
   mean_terms <- c(sprintf("s(%s, bs = 'cr', k = 5)", smooth), plain)
   spread_terms <- c(sprintf("s(%s, bs = 'cr', k = 3)", smooth), plain)
@@ -20,6 +20,11 @@ if (arguments[1] == "mgcv") {
     along <- sprintf("s(x, bs = 'cr', k = %d)", knots)
     mean_terms <- c(mean_terms, along, sprintf("ti(x, %s, k = c(%d, 3))", smooth, min(12, knots)))
     spread_terms <- c(spread_terms, sprintf("s(x, bs = 'cr', k = %d)", min(20, knots)))
+  }
+  if (arguments[1] == "mgcv, linear") {
+    # mgcv chooses smoothness as if a scan's rows were independent people. Straight covariate effects can't overfit so.
+    mean_terms <- c(plain, along, sprintf("s(x, by = %s, k = 4)", smooth))
+    spread_terms <- c(covariates, tail(spread_terms, 1))
   }
   model <- gam(list(reformulate(mean_terms, "y"), reformulate(spread_terms)),
                family = gaulss(), data = train, optimizer = "efs")

@@ -208,6 +208,8 @@ def methods(atlas: Atlas, learners: int = 20) -> dict[str, Method]:
         found[package] = lambda train, test, package=package: in_r(train, test, package)
     if "mgcv" in found:
         found["mgcv, log"] = lambda train, test: in_r(train, test, "mgcv", log=True)
+        if atlas.position:
+            found["mgcv, linear"] = lambda train, test: in_r(train, test, "mgcv, linear")
     return found
 
 

@@ -9,3 +9,5 @@ n_images: 120
 shape_epochs: 8
 n_members: 2
 n_seeds: 1
+n_children: 20
+segmentation_steps: 60

@@ -1,5 +1,6 @@
 """`Atlas`: the methods that users call. The mathematics is an architecture's, and the family's."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
@@ -17,10 +18,11 @@ from lucid.atlas import fitting
 from lucid.atlas.columns import Column
 from lucid.atlas.concurvity import WORRYING, concurvity
 from lucid.atlas.family import Family
+from lucid.atlas.lowrank.adaptation import MIN_CONTROLS, adapted
 from lucid.atlas.lowrank.model import LowRankModel
-from lucid.atlas.schema import Rows, Schema, encode, response
+from lucid.atlas.schema import Rows, Schema, check_table, encode, response
 from lucid.atlas.tables import each_row, fill, long_table
-from lucid.checks import check_between, check_count, warn
+from lucid.checks import check_between, check_count, listing, warn
 from lucid.device import resolve_device, resolve_seed
 from lucid.storage import Saveable
 
@@ -55,6 +57,7 @@ class Atlas(RegressorMixin, Saveable):
         history_: The training and validation NLL after each epoch or round.
         concurvity_: For each covariate, the share of its curves that the others can imitate.
         family_: The transform of the response. Print it to see on which scale the effects add.
+        metadata_: A dictionary that is saved with the atlas, for anything that JSON can hold. `fit` empties it.
 
     >>> X = pd.DataFrame({"age": np.linspace(0, 10, 200)})
     >>> y = 2 * X["age"] + np.random.default_rng(0).normal(size=200)
@@ -113,7 +116,29 @@ class Atlas(RegressorMixin, Saveable):
         c = rows.c[:: len(rows.c) // 5000 + 1]
         self.concurvity_ = pd.Series(concurvity(schema, c, model.impute(c)), schema.names, float)
         self.schema_, self.design_, self.model_, self.history_ = schema, design, model, history
+        self.metadata_: dict[str, Any] = {}
         return self
+
+    def adapt(self, X: pd.DataFrame, y: ArrayLike) -> Self:
+        """A new atlas for a new site, from a few dozen of its healthy controls. This one stays as it is.
+
+        The level and the spread are corrected on the family's scale, and by position as far as the controls show the
+        need. The covariates' effects are kept.
+        """
+        check_is_fitted(self)
+        if not isinstance(self.model_, LowRankModel):
+            raise ValueError("Only the default architecture can be adapted.")
+        check_table(X)
+        X, values = fitting.with_response(X, y)
+        rows = self.schema_.rows(X, self.subject, fitting=True)
+        if (count := rows.subject.max() + 1) < MIN_CONTROLS:
+            raise ValueError(f"Adapting needs at least {MIN_CONTROLS} controls, and X has {count}. Aim for 25 or more.")
+        gaps = np.abs((z := self.z_score(X, values)) - np.median(z))
+        if (odd := gaps > max(15 * np.median(gaps), 8)).any():
+            raise ValueError(f"The response in row {listing(X.index[odd], 3)} looks mistyped. Correct or empty it.")
+        result = copy.deepcopy(self)
+        result.model_ = adapted(self.model_, rows, values, self.design_["seed"])
+        return result
 
     @property
     def family_(self) -> Family:
@@ -360,12 +385,13 @@ class Atlas(RegressorMixin, Saveable):
         model, tensors = self.model_.export()
         history = self.history_.reset_index().to_dict("list")
         state = {"schema": asdict(self.schema_), "design": self.design_, "model": model, "history": history}
-        return state | {"concurvity": self.concurvity_.to_dict()}, tensors
+        return state | {"concurvity": self.concurvity_.to_dict(), "metadata": self.metadata_}, tensors
 
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
         self.schema_ = Schema(**{role: [Column(**c) for c in columns] for role, columns in state["schema"].items()})
         self.history_ = pd.DataFrame(state["history"]).set_index(next(iter(state["history"])))
         self.design_, self.concurvity_ = state["design"], pd.Series(state["concurvity"], dtype=float)
+        self.metadata_ = state["metadata"]
         self.model_ = fitting.build(self.schema_, self.design_, resolve_device(self.device))
         self.model_.restore(state["model"], tensors)
         return self

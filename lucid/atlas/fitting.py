@@ -100,6 +100,16 @@ def _without_odd_covariates(atlas: "Atlas", X: pd.DataFrame, schema: Schema, row
     return _encode(atlas, X) if odd.any() else (schema, rows)
 
 
+def with_response(X: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, NDArray]:
+    """The rows that have a response, with a warning that counts the others."""
+    if (empty := np.isnan(y := response(target, X))).all():
+        raise ValueError("The response is empty throughout.")
+    if not empty.any():
+        return X, y
+    warn(f"{empty.sum()} of {len(y)} rows have no response, and are left out of the fit.")
+    return X[~empty], y[~empty]
+
+
 class Fitted(NamedTuple):
     """What a fit leaves."""
 
@@ -114,12 +124,7 @@ def fit(atlas: "Atlas", X: pd.DataFrame, target: Any, seed: int) -> Fitted:
     """Check an atlas's settings and data, and fit its architecture."""
     _check_settings(atlas)
     check_table(X)
-    y, device = response(target, X), resolve_device(atlas.device)
-    if (empty := np.isnan(y)).all():
-        raise ValueError("The response is empty throughout.")
-    if empty.any():
-        warn(f"{empty.sum()} of {len(y)} rows have no response, and are left out of the fit.")
-        X, y = X[~empty], y[~empty]
+    (X, y), device = with_response(X, target), resolve_device(atlas.device)
     if atlas.family == "lognormal" and y.min() <= 0:
         raise ValueError(f"family='lognormal' needs a positive response, unlike in row {listing(X.index[y <= 0], 3)}.")
     schema, rows = _encode(atlas, X)

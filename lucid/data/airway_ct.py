@@ -14,7 +14,10 @@ from scipy.spatial import KDTree
 
 from lucid.data.airway import LANDMARKS
 
-SHAPE, SPACING = (36, 84, 128), np.array([1.0, 1.0, 1.25])  # in mm at a height of 110 cm; the field grows with the child
+SHAPE, SPACING = (
+    (36, 84, 128),
+    np.array([1.0, 1.0, 1.25]),
+)  # in mm at a height of 110 cm; the field grows with the child
 AIR, TISSUE, BONE, NOISE = -1000, 40, 600, 60  # Hounsfield units
 
 

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import pooch
-
 from lucid.checks import listing
 
 
@@ -28,6 +26,8 @@ def fetch(name: str, files: Mapping[str, tuple[str, str | None]]) -> list[Path]:
                 f"{folder} lacks {listing(absent, 3)}. Get the first from {files[absent[0]][0]} and put it there."
             )
         return [folder / file for file in files]
+    import pooch  # not before it is needed, so that `import lucid` does without it
+
     cache = Path(os.environ.get("LUCID_CACHE") or pooch.os_cache("lucid")) / name
     logger = pooch.get_logger()
     level = logger.level

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lucid.checks import listing, warn
 from lucid.data.download import fetch, local_folder
@@ -16,16 +17,18 @@ from lucid.data.images import read_image, read_particles
 from lucid.data.shape_cohort import ShapeCohort
 from lucid.splits import subject_folds
 from lucid.surfaces import Mesh, mask_surface, share_outside, triangulate
+from lucid.volumes import resample
 
 HIPPOCAMPUS = "Task04_Hippocampus"
 HIPPOCAMPUS_URL = f"https://msd-for-monai.s3-us-west-2.amazonaws.com/{HIPPOCAMPUS}.tar"
 HIPPOCAMPUS_MD5 = "md5:9d24dba78a72977dbd1d2e110310f31b"
-_IMAGE = r"\.(nii|nii\.gz|nrrd|nhdr)"
+IMAGE = r"\.(nii|nii\.gz|nrrd|nhdr)"
+_PADDED = np.eye(4) - np.outer([1, 1, 1, 0], [0, 0, 0, 1])  # so that a mask ends where its file does
 
 Folder = str | os.PathLike[str]
 
 
-def _files(folder: Folder, ending: str) -> dict[str, Path]:
+def files_by_name(folder: Folder, ending: str) -> dict[str, Path]:
     """A folder's files by their name without the ending. Hidden ones, such as macOS's ._*, are passed over."""
     if not (folder := Path(folder).expanduser()).is_dir():
         raise FileNotFoundError(f"There is no folder {folder}.")
@@ -39,7 +42,10 @@ def _files(folder: Folder, ending: str) -> dict[str, Path]:
 
 
 def _particle_files(folder: Folder) -> dict[str, Path]:
-    own, world = _files(folder, r"(?<!_world)(?<!_local)(_local)?\.particles"), _files(folder, r"_world\.particles")
+    own, world = (
+        files_by_name(folder, r"(?<!_world)(?<!_local)(_local)?\.particles"),
+        files_by_name(folder, r"_world\.particles"),
+    )
     if only_world := [name for name in world if name not in own]:
         warn(f"{listing(only_world, 3)} have only world particles. They fit only images that were aligned alike.")
     return world | own
@@ -65,7 +71,10 @@ def read_shape_folder(
     """
     if (masks is None) == (particles is None):
         raise ValueError("Give a folder of masks or a folder of particles, and not both.")
-    scans, shapes = _files(images, _IMAGE), _files(masks, _IMAGE) if masks else _particle_files(particles or "")
+    scans, shapes = (
+        files_by_name(images, IMAGE),
+        files_by_name(masks, IMAGE) if masks else _particle_files(particles or ""),
+    )
     ids = [name for name in scans if name in shapes]
     if not ids:
         raise ValueError(
@@ -78,7 +87,8 @@ def read_shape_folder(
     volumes, affines = zip(*(read_image(scans[name]) for name in ids), strict=True)
     given: dict[str, Any] = {}
     if masks:
-        surfaces = [_read_surface(shapes[name]) for name in ids]
+        surfaces, solids = zip(*map(_read_mask, [shapes[name] for name in ids], volumes, affines), strict=True)
+        given = {"masks": list(solids)}
     else:
         points = [read_particles(shapes[name]) for name in ids]
         for name, own in zip(ids, points, strict=True):
@@ -88,7 +98,7 @@ def read_shape_folder(
                     f"{len(points[0])}. Particles correspond only if one optimisation made them all."
                 )
         given = {"points": np.array(points), "faces": triangulate(np.mean(points, axis=0))}
-        surfaces = [Mesh(own, given["faces"]) for own in points]
+        surfaces = tuple(Mesh(own, given["faces"]) for own in points)
     for name, volume, affine, surface in zip(ids, volumes, affines, surfaces, strict=True):
         if (share := share_outside(surface.vertices, volume.shape, affine)) > 0.05:
             advice = "Check its origin." if masks else "World particles are aligned to the cohort: use the local ones."
@@ -99,16 +109,17 @@ def read_shape_folder(
         subjects=np.array(subjects),
         images=list(volumes),
         affines=np.array(affines),
-        surfaces=surfaces,
+        surfaces=list(surfaces),
         test=subject_folds(subjects) == 0,
         **given,
     )
 
 
-def _read_surface(path: Path) -> Mesh:
+def _read_mask(path: Path, image: NDArray, grid: NDArray) -> tuple[Mesh, NDArray]:
+    """A mask's surface, and the mask on its image's voxels."""
     mask, affine = read_image(path)
     try:
-        return mask_surface(mask, affine)
+        return mask_surface(mask, affine), resample(np.pad(mask > 0, 1), affine @ _PADDED, grid, image.shape) > 0.5
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 

@@ -51,6 +51,17 @@ def read_image(path: str | os.PathLike[str]) -> tuple[NDArray, NDArray]:
     return itk.GetArrayFromImage(image).T.astype(np.float32), affine
 
 
+def write_image(path: str | os.PathLike[str], voxels: NDArray, affine: NDArray) -> None:
+    """Write a volume or mask as NIfTI or NRRD, by the path's ending. The reverse of `read_image`."""
+    itk, spacing = optional("SimpleITK", "shape"), np.linalg.norm(affine[:3, :3], axis=0)
+    image = itk.GetImageFromArray(voxels.T.astype(np.uint8 if voxels.dtype == bool else voxels.dtype))
+    image.SetSpacing(spacing.tolist())
+    image.SetOrigin((_FLIP * affine[:3, 3]).tolist())
+    image.SetDirection((_FLIP[:, None] * affine[:3, :3] / spacing).ravel().tolist())
+    with replacing(path) as partial:
+        itk.WriteImage(image, str(partial), useCompression=True)
+
+
 def read_particles(path: str | os.PathLike[str]) -> NDArray:
     """The points (M, 3) of a ShapeWorks .particles file, in RAS."""
     if Path(path).stat().st_size > MAX_PARTICLE_BYTES:

@@ -28,6 +28,7 @@ class ShapeCohort:
     points: NDArray = field(default_factory=lambda: np.empty((0, 0, 3)))  # (n, M, 3)
     faces: NDArray = field(default_factory=lambda: np.empty((0, 3), dtype=int))
     people: pd.DataFrame = field(default_factory=pd.DataFrame)  # what else is known of each, if anything
+    masks: list[NDArray] = field(default_factory=list)  # if it was read from masks, on the images' voxels
     unit: str = "mm"
     notes: list[str] = field(default_factory=list)
 
@@ -37,7 +38,8 @@ class ShapeCohort:
     def __getitem__(self, which: Any) -> Self:
         rows = np.arange(len(self))[which]
         arrays = {name: getattr(self, name)[rows] for name in ("ids", "subjects", "affines", "test")}
-        lists: dict[str, Any] = {name: [getattr(self, name)[row] for row in rows] for name in ("images", "surfaces")}
+        filled = [name for name in ("images", "surfaces", "masks") if getattr(self, name)]
+        lists: dict[str, Any] = {name: [getattr(self, name)[row] for row in rows] for name in filled}
         points, people = (part.take(rows, axis=0) if len(part) else part for part in (self.points, self.people))
         return replace(self, points=points, people=people, **arrays, **lists)
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from lucid.atlas import Atlas
 from lucid.checks import check_choice
@@ -22,6 +22,15 @@ def band(ax: Axes, x: ArrayLike, mean: ArrayLike, std: ArrayLike, label: str = "
     x, mean, std = (np.asarray(part) for part in (x, mean, std))
     ax.fill_between(x, mean - 2 * std, mean + 2 * std, color=COLOURS[colour], alpha=0.18, linewidth=0, zorder=2)
     ax.plot(x, mean, color=COLOURS[colour], linewidth=2, label=f"{label} ± 2 SD", zorder=3)
+    return ax
+
+
+def centiles(ax: Axes, x: ArrayLike, quantiles: NDArray) -> Axes:
+    """A centile chart from an odd number of columns, in order: the middle one as a line, and nested ranges."""
+    x, middle = np.asarray(x), quantiles.shape[1] // 2
+    for k in range(middle):
+        ax.fill_between(x, quantiles[:, k], quantiles[:, -1 - k], color=COLOURS["fit"], alpha=0.13, linewidth=0)
+    ax.plot(x, quantiles[:, middle], color=COLOURS["fit"], linewidth=2, label="median")
     return ax
 
 

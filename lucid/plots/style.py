@@ -21,7 +21,7 @@ COLOURS = {
 def use_style() -> None:
     """Apply the course's palette and sizes to matplotlib."""
     sizes = {"figure.dpi": 80, "savefig.dpi": 130, "figure.constrained_layout.use": True, "font.size": 10}
-    plain = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+    plain = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "text.parse_math": False}
     sns.set_theme("notebook", "ticks", list(COLOURS.values()), font_scale=0.85, rc=sizes | plain)
 
 

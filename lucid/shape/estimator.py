@@ -18,13 +18,14 @@ from torch import Tensor, nn
 from lucid.checks import check_between, check_choice, check_count
 from lucid.device import resolve_device, resolve_seed, seeded
 from lucid.progress import progress_bar
-from lucid.shape.frames import Framed, check_affines, frame
+from lucid.shape.frames import Framed, frame
 from lucid.shape.network import ENCODERS, Network
 from lucid.shape.training import Examples, Schedule, train
 from lucid.shape.uncertainty import MASKS, ShapePrediction, calibration, decompose, weight_samples
 from lucid.splits import hold_back
 from lucid.storage import Saveable
-from lucid.surfaces import Mesh, share_outside
+from lucid.surfaces import Mesh, check_faces, share_outside
+from lucid.volumes import check_affines
 
 VARIANTS = ("vib", "cd", "be", "ne", "be-cd", "ne-cd")
 MIN_SUBJECTS = 8
@@ -350,13 +351,4 @@ def _check_shapes(
                 f"{share:.0%} of the points of image {k} lie outside it. Points in mm need affines=, both in RAS; "
                 "of ShapeWorks' particles, use the local ones and not the world ones."
             )
-    if faces is not None:
-        faces = np.array(faces)
-        if (
-            faces.shape[1:] != (3,)
-            or faces.dtype.kind not in "iu"
-            or not np.isin(faces, np.arange(len(points[0]))).all()
-        ):
-            raise ValueError(f"faces must be integers (F, 3) from 0 to {len(points[0]) - 1}.")
-        faces = faces.astype(np.int64)
-    return np.array(points, dtype=float), faces
+    return np.array(points, dtype=float), None if faces is None else check_faces(faces, len(points[0]))

@@ -5,17 +5,15 @@ resampled in that box and predicts points in it, so the way that a file orders i
 """
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from lucid.surfaces import to_world
+from lucid.volumes import check_affines, check_volume, resample, world_box
 
 BUMPS = 5
 
@@ -36,35 +34,13 @@ class Framed(NamedTuple):
         return points * self.half + self.centre
 
 
-def check_affines(affines: Any, count: int) -> NDArray:
-    """One invertible 4 x 4 matrix an image. None means that coordinates are voxel indices."""
-    if not count:
-        raise ValueError("There are no images.")
-    array = np.asarray(np.eye(4) if affines is None else affines, dtype=float)
-    if array.shape not in ((4, 4), (count, 4, 4)):
-        raise ValueError(f"affines must be one 4 x 4 matrix, or one for each of {count} images, not {array.shape}.")
-    if not np.isfinite(array).all() or (np.linalg.matrix_rank(array) < 4).any():
-        raise ValueError("Each affine must be finite and invertible.")
-    return np.broadcast_to(array, (count, 4, 4))
-
-
 def _resample(image: Any, affine: NDArray, size: NDArray, number: int) -> tuple[NDArray, NDArray, NDArray]:
-    image = np.asarray(image, dtype=np.float32)
-    if image.ndim != 3 or min(image.shape) < 2:
-        raise ValueError(f"Give a list of 3D volumes. Image {number} has the shape {image.shape}.")
-    if not np.isfinite(image).all():
-        raise ValueError(f"Image {number} holds NaN or infinite voxels. Fill them first.")
-    corners = to_world(affine, np.array(list(product(*[(-0.5, side - 0.5) for side in image.shape]))))
-    centre, half = corners.mean(0), np.ptp(corners, axis=0) / 2
-    grid = np.diag([*(2 * half / size), 1])
-    grid[:3, 3] = centre - half + half / size
-    to_image = np.linalg.inv(affine) @ grid
-    step = np.linalg.norm(to_image[:3, :3], axis=1)
-    smooth = ndimage.gaussian_filter(image, np.maximum(step - 1, 0) / 2)  # against aliasing
-    voxels = ndimage.affine_transform(smooth, to_image, output_shape=tuple(size), order=1, mode="nearest")
-    if np.ptp(voxels) == 0:
-        raise ValueError(f"Image {number} is blank: all its voxels are equal.")
-    return ((voxels - voxels.mean()) / voxels.std()).clip(-8, 8), centre[None], half[None]
+    image = check_volume(image, number)
+    low, high = world_box(image.shape, affine)
+    grid = np.diag([*((high - low) / size), 1])
+    grid[:3, 3] = low + (high - low) / size / 2
+    voxels = resample(image, affine, grid, tuple(size))
+    return ((voxels - voxels.mean()) / (voxels.std() or 1)).clip(-8, 8), (low + high)[None] / 2, (high - low)[None] / 2
 
 
 def frame(images: Sequence[Any], affines: Any, size: Sequence[int], first: int = 0) -> Framed:

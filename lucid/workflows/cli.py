@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if more:
                 raise ValueError("Give one params file, and -p for what differs from it.")
             runner.run(options.notebooks, file, dict(options.parameter), options.output)
-    except (ValueError, OSError, runner.NotebookFailed) as error:
+    except (ValueError, OSError, ImportError, runner.NotebookFailed) as error:
         print(f"lucid: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -3,6 +3,8 @@
 Uncertainty is always over subjects, since one person's rows rise and fall together.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -10,11 +12,16 @@ from scipy.stats import norm
 
 from lucid.data import Cohort
 
+FEW_PEOPLE = 100
+
 
 def bands(values: pd.Series, count: int = 3) -> pd.Series:
     """Group a column: a category or a few-valued number as it is, any other number in equal bands. Empty is a group."""
     if pd.api.types.is_numeric_dtype(values) and values.nunique() > count:
-        values = pd.qcut(values, count, precision=2, duplicates="drop")
+        groups = pd.qcut(values, count, duplicates="drop").cat.remove_unused_categories()
+        ends = values.groupby(groups, observed=True).agg(["min", "max"]).to_numpy()
+        names = [f"{low:.4g} to {high:.4g}" for low, high in ends]
+        values = groups.cat.rename_categories(names) if len(set(names)) == len(names) else groups
     groups = values.astype("category").cat.rename_categories(str)
     return groups.cat.add_categories("(empty)").fillna("(empty)").cat.remove_unused_categories()
 
@@ -50,3 +57,29 @@ def worm(z: ArrayLike, subjects: ArrayLike) -> pd.DataFrame:
     return pd.DataFrame(
         {"normal": normal, "deviation": np.nanquantile(np.asarray(z), p, method="hazen") - normal, "limit": limit}
     )
+
+
+def judge(cohort: Cohort, z: pd.Series) -> tuple[pd.DataFrame, list[str]]:
+    """The coverage of the 95% range by group, and a verdict on held-out z-scores followed by its reasons.
+
+    A group fails if it is `off`, and by more than two percentage points, so that a large cohort isn't failed for a
+    trifle. All rows together are judged in the same way.
+    """
+    everyone = replace(cohort, table=cohort.table.assign(**{"all rows": "all"}))
+    names = ["all rows", *cohort.covariates, *filter(None, [cohort.position])]
+    table = pd.concat({name: coverage_by(everyone, z, name, 0.95) for name in names}, names=["by", "group"])
+    table["off"] &= (table[["below", "inside", "above"]] - [0.025, 0.95, 0.025]).abs().max(axis=1) > 0.02
+    people, failed = int(table["subjects"].iloc[0]), [f"{by} {group}" for by, group in table.index[table["off"]]]
+    reasons = [
+        f"Of the healthy people's values, scored out of sample, {table['inside'].iloc[0]:.1%} lie in the 95% range "
+        f"(standard error {table['error'].iloc[0]:.1%}). Their z-scores have mean {z.mean():.2f} and standard "
+        f"deviation {z.std():.2f}, which should be 0 and 1."
+    ]
+    reasons += [f"The range is clearly wrong for: {'; '.join(failed[:8])}."] * bool(failed)
+    reasons += [f"With {people} people, the outer centiles and this check are both rough."] * (people < FEW_PEOPLE)
+    if table["off"].iloc[0] or len(failed) > len(table) / 3 or not 0.7 < z.std() < 1.4:
+        return table, ["Do not trust this atlas", *reasons]
+    return table, [
+        "Use this atlas with care" if len(reasons) > 1 else "This atlas can be trusted for such people",
+        *reasons,
+    ]

@@ -6,14 +6,17 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import ipywidgets
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from IPython import get_ipython
 from IPython.display import display
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
@@ -21,11 +24,14 @@ from numpy.typing import NDArray
 from lucid import __version__
 from lucid.atlas import Atlas
 from lucid.data import Cohort, ShapeCohort, load_cohort, load_hippocampus, read_shape_folder, simulate_supershapes
+from lucid.data.study import Study
 from lucid.device import resolve_device
 from lucid.plots import use_style
 from lucid.storage import replacing
 from lucid.workflows import course, shapes
+from lucid.workflows.normative import prepare
 from lucid.workflows.parameters import READERS, read_value
+from lucid.workflows.results import write_csv
 
 RECORD = "record.json"
 SKIPPED = "skipped.txt"
@@ -38,11 +44,6 @@ def _injected(namespace: dict[str, Any]) -> list[str]:
     return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
-def _inert(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula, with an apostrophe before it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
 class Lesson:
     """One run of one notebook.
 
@@ -51,7 +52,8 @@ class Lesson:
     """
 
     def __init__(self, name: str, namespace: dict[str, Any]) -> None:
-        names = [*_injected(namespace), *(key for key in READERS if key in namespace)]
+        declared = course.defaults(source) if (source := course.notebooks().get(name)) else READERS
+        names = [*_injected(namespace), *(key for key in declared if key in namespace)]
         self.parameters = {key: read_value(key, namespace[key]) for key in names}
         namespace.update(self.parameters)
         # `lucid run` has the notebook write to a staging folder, and moves that into place once it is whole.
@@ -75,7 +77,15 @@ class Lesson:
     def cohort(self) -> Cohort:
         """The cohort that the parameters name."""
         given = self.parameters
-        cohort = load_cohort(given["dataset"], tract=given["tract"]).thin(given["stride"])
+        if given["study"]:
+            prepared = prepare(Study(**given["study"] | {"saved_atlas": None, "controls": None, "patients": None}))
+            cohort = replace(prepared.data.group("reference"), notes=prepared.notes)
+            self.require(cohort.numeric, "the lesson needs a numeric covariate.")
+            self.require(cohort.landmarks or not cohort.position, "the lesson needs numbers as positions, not labels.")
+        else:
+            cohort = load_cohort(given["dataset"], tract=given["tract"])
+        if not given["study"] or len(cohort.table) > 20_000:  # a user's table is thinned only if it is large
+            cohort = cohort.thin(given["stride"])
         if given.get("monotonic") is not None:
             cohort.monotonic.clear()
             cohort.monotonic.update(given["monotonic"])
@@ -103,20 +113,22 @@ class Lesson:
             settings.setdefault("monotonic_dependence", cohort.monotonic_dependence)
         return Atlas(**settings)
 
-    def shape_cohort(self) -> tuple[ShapeCohort, pd.DataFrame, NDArray]:
-        """The images that the parameters name, with points; their outlier degrees; and each test image's set."""
+    def real_shapes(self) -> ShapeCohort | None:
+        """The real images that the parameters name, or None if the notebook is to simulate its own."""
         given = self.parameters
-        own = {key: given[key] for key in ("images", "masks", "particles", "subject_pattern") if given[key]}
+        own = {key: given[key] for key in ("images", "masks", "particles", "subject_pattern") if given.get(key)}
         if (given["shape_dataset"] == "folder") != ("images" in own) or (own and "images" not in own):
             raise ValueError(
                 "For your own images, set shape_dataset to 'folder', and give images and masks or particles."
             )
-        if own:
-            cohort = read_shape_folder(**own)
-        elif given["shape_dataset"] == "hippocampus":
-            cohort = load_hippocampus()
-        else:
-            cohort = simulate_supershapes(n_images=given["n_images"])
+        return (
+            read_shape_folder(**own) if own else load_hippocampus() if given["shape_dataset"] == "hippocampus" else None
+        )
+
+    def shape_cohort(self) -> tuple[ShapeCohort, pd.DataFrame, NDArray]:
+        """The images that the parameters name, with points; their outlier degrees; and each test image's set."""
+        given = self.parameters
+        cohort = self.real_shapes() or simulate_supershapes(n_images=given["n_images"])
         degrees, sets = shapes.outlier_degrees(cohort), np.where(cohort.test, "test", "train")
         if given["protocol"] == "outliers":
             sets = shapes.outlier_sets(cohort, degrees, given["seed"])
@@ -135,10 +147,21 @@ class Lesson:
         display(figure)
         plt.close(figure)
 
+    def sliders(self, name: str, draw: Callable[..., Figure], **ranges: tuple[float, float, float]) -> None:
+        """A figure with a slider for each (lowest, first, highest). In a headless run it stands still."""
+        # Jupyter's front ends allow input, and papermill and nbval don't.
+        if not getattr(getattr(get_ipython(), "kernel", None), "_allow_stdin", False):
+            self.figure(name, draw(**{key: first for key, (_, first, _) in ranges.items()}))
+            return
+        controls = {
+            key: ipywidgets.FloatSlider(first, min=low, max=high, step=(high - low) / 100, continuous_update=False)
+            for key, (low, first, high) in ranges.items()
+        }
+        display(ipywidgets.interactive(lambda **values: self.figure(name, draw(**values)), **controls))
+
     def table(self, name: str, table: pd.DataFrame, digits: int = 3, rows: int | None = None) -> None:
         """Save a table as CSV, and show it, or its first `rows`, rounded."""
-        with replacing(self.folder / "tables" / f"{name}.csv") as path:
-            table.map(_inert).rename(index=_inert, columns=_inert).to_csv(path)
+        write_csv(self.folder / "tables" / f"{name}.csv", table)
         if rows != 0:
             display(table.iloc[:rows].round(digits))
 
@@ -152,6 +175,10 @@ class Lesson:
         """End the notebook here, without an error, if it does not apply to these data."""
         if not applies:
             (self.folder / SKIPPED).write_text(reason, encoding="utf-8")
-            print(f"This notebook does not apply: {reason}")
-            warnings.filterwarnings("ignore", "To exit")
-            raise SystemExit(0)
+            self.finish(f"This notebook does not apply: {reason}")
+
+    def finish(self, message: str) -> None:
+        """End the notebook here, without an error."""
+        print(message)
+        warnings.filterwarnings("ignore", "To exit")
+        raise SystemExit(0)

@@ -95,6 +95,61 @@ def _signs(name: str, value: Any) -> dict[str, int]:
     return signs
 
 
+def _name(name: str, value: Any) -> str:
+    """A column's or a file's name. YAML reads some, such as 1.5 or no, as something else."""
+    if not isinstance(value, str | int) or isinstance(value, bool):
+        raise ValueError(f"{name} must be one name, not {value!r}. If that is its name, put quotes around it.")
+    return str(value)
+
+
+def _names(name: str, value: Any) -> list[str]:
+    items = _parsed(value) if isinstance(value, str) and value[:1] + value[-1:] == "[]" else value
+    return [_name(name, item) for item in (items if isinstance(items, list) else [items])]
+
+
+def _by_column(reader: Reader) -> Reader:
+    def read(name: str, value: Any) -> dict[str, Any]:
+        if not isinstance(pairs := _parsed(value), dict):
+            raise ValueError(f"{name} must look like {{column: value}}, not {value!r}.")
+        return {_name(name, column): reader(name, own) for column, own in pairs.items()}
+
+    return read
+
+
+def _wanted(name: str, value: Any) -> list[Any]:
+    values = value if isinstance(value, list) else [value]
+    if not values or any(isinstance(own, dict | list) for own in values):
+        raise ValueError(f"{name} must give each column a value or a list of values, not {value!r}.")
+    return [own if isinstance(own, str | int | float | None) else str(own) for own in values]
+
+
+def _correlation(name: str, value: Any) -> float:
+    check_between(name, number := _parsed(value), -1, 1)
+    return float(number)
+
+
+STUDY: dict[str, Reader] = {
+    **dict.fromkeys(["title", "table", "patients", "saved_atlas", "controls"], _name),
+    **dict.fromkeys(["response", "subject", "visit", "position"], _name),
+    **dict.fromkeys(["subjects", "wide", "covariates", "categorical"], _names),
+    **dict.fromkeys(["only", "reference_if"], _by_column(_wanted)),
+    "units": _by_column(_name),
+    "decimal": _choice(".", ","),
+    "correlation": _correlation,
+}
+
+
+def _study(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(settings := _parsed(value), dict):
+        raise ValueError(f"{name} must hold indented lines of the form 'name: value', as in params/my_study.yaml.")
+    if unknown := [key for key in settings if key not in STUDY]:
+        hint = " Write it without indentation." if unknown[0] in READERS else suggestion(unknown[0], STUDY)
+        raise ValueError(f"study has no setting {unknown[0]!r}.{hint}")
+    if settings.get("response") is None:
+        raise ValueError("study needs response, the name of what was measured.")
+    return {key: STUDY[key](key, own) for key, own in settings.items() if own is not None}
+
+
 READERS: dict[str, Reader] = {
     "notebooks": _several(_text),
     "output_dir": _text,
@@ -102,6 +157,7 @@ READERS: dict[str, Reader] = {
     "seed": _count(0),
     "device": _text,
     "dataset": _choice(*COHORTS),
+    "study": _optional(_study),
     "tract": _text,
     "stride": _count(),
     "landmark": _optional(_text),
@@ -114,11 +170,14 @@ READERS: dict[str, Reader] = {
     "toy_seeds": _several(_count(0)),
     "n_learners": _count(),
     "cross_validate": _flag,
-    "shape_dataset": _choice("supershapes", "hippocampus", "folder"),
+    "shape_dataset": _choice("simulated", "hippocampus", "folder"),
     "images": _optional(_text),
     "masks": _optional(_text),
     "particles": _optional(_text),
     "subject_pattern": _optional(_text),
+    "markups": _optional(_text),
+    "n_children": _count(20),
+    "segmentation_steps": _count(),
     "n_images": _count(36),
     "n_points": _count(50),
     "protocol": _choice("standard", "outliers"),
@@ -142,7 +201,10 @@ def read_value(name: str, value: Any) -> Any:
     (False, [1, 2])
     """
     if name not in READERS:
-        raise ValueError(f"No notebook has a parameter {name!r}.{suggestion(name, READERS)}")
+        hint = (
+            f" It belongs to study: indent it, or use -p study.{name}." if name in STUDY else suggestion(name, READERS)
+        )
+        raise ValueError(f"No notebook has a parameter {name!r}.{hint}")
     return READERS[name](name, value)
 
 

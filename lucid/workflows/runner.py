@@ -18,8 +18,10 @@ from nbclient.exceptions import DeadKernelError
 from papermill.exceptions import PapermillExecutionError
 
 from lucid.checks import listing
+from lucid.data.study import Study
 from lucid.workflows import course
 from lucid.workflows.lesson import RECORD, SKIPPED
+from lucid.workflows.normative import prepare
 from lucid.workflows.parameters import read_file, read_value
 
 
@@ -88,8 +90,14 @@ def execute(source: Path, parameters: dict[str, Any], folder: Path) -> Path:
 
 def run(wanted: list[str], file: Path | None, overrides: dict[str, Any], folder: Path | None) -> None:
     """Check everything, then run the notebooks in order. Each gets the parameters that it declares."""
-    changed = {name: read_value(name, value) for name, value in overrides.items()}
-    given = (read_file(course.find_params(file)) if file else {}) | changed
+    given = read_file(course.find_params(file)) if file else {}
+    plain: dict[str, Any] = {}
+    for name, value in overrides.items():
+        if name.startswith("study."):
+            name, value = "study", (plain.get("study") or given.get("study") or {}) | {name[6:]: value}
+        plain[name] = value
+    changed = {name: read_value(name, value) for name, value in plain.items()}
+    given |= changed
     listed, chosen = given.pop("notebooks", list(course.notebooks())), given.pop("output_dir", None)
     sources = {source: course.defaults(source) for source in map(course.find_notebook, wanted or listed)}
     if unused := [name for name in changed if name in given and not any(name in d for d in sources.values())]:
@@ -102,6 +110,8 @@ def run(wanted: list[str], file: Path | None, overrides: dict[str, Any], folder:
     for source in sources:
         if (target := folder / source.stem).exists() and not (target / RECORD).is_file():
             raise ValueError(f"{target} exists and was not written by lucid. Choose another folder with -o.")
+    if given.get("study") and any("study" in declared for declared in sources.values()):
+        prepare(Study(**given["study"]), given.get("monotonic"))
     for source, declared in sources.items():
         print(f"{source.stem} ...", end=" ", flush=True)
         start = time.perf_counter()
@@ -110,3 +120,5 @@ def run(wanted: list[str], file: Path | None, overrides: dict[str, Any], folder:
             print(f"does not apply: {(result / SKIPPED).read_text(encoding='utf-8')}")
         else:
             print(f"done in {time.perf_counter() - start:.0f} s: {result}")
+            if (result / "report.html").is_file():
+                print(f"Open {result / 'report.html'}")

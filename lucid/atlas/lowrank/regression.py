@@ -173,7 +173,12 @@ class Regression:
             losses = judge.mean(1, keepdim=True) * self.loss(held, weighted / total.clamp(min=1e-300))  # type: ignore[union-attr]
             votes = self.panel.votes(losses.T, self.panel.tensor(self.costs[k[1]][:, None]))
             self.sizes[k] = np.exp(votes.cpu().numpy() @ np.log(SIZES))
-        return solve(self.sizes[None], count)[0]
+        weights = solve(self.sizes[None], count)[0]
+        if count > FOLDS + 1 and self.costs is MEAN_COSTS:
+            # Shrunken effects all agree on zero, however few the people. Members are shrunk less, for honest bands.
+            floors = [(1, 1 if spline.column.levels else 0.1) for spline in self.basis.splines]
+            weights[FOLDS + 1 :] = solve(np.maximum(self.sizes, floors)[None], count)[0, FOLDS + 1 :]
+        return weights
 
     def fit(self, count: int, target: Tensor, weight: Tensor, judge: Tensor | None = None) -> Tensor:
         """The weights (count, nodes, R) under the first `count` weightings.

@@ -1,0 +1,1 @@
+"""From an image to an area profile: segmentation, centreline, cross-sections and landmark registration."""

@@ -1,0 +1,173 @@
+"""`ShapeAtlas`: an `Atlas` over a surface, which also scores what `ShapeNet` reads from an image."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from lucid.atlas import Atlas
+from lucid.atlas.tables import each_row
+from lucid.checks import listing
+from lucid.shape import ShapePrediction
+from lucid.storage import Saveable
+from lucid.surfaces import Mesh, align, check_faces
+
+AXES, PERSON = ["surface_x", "surface_y", "surface_z"], "shape_subject"
+PER_LEVEL, MOST_LEVELS, MIN_CALIBRATION = 40, 5, 20  # people
+
+
+class ShapeAtlas(Saveable):
+    """What is normal for a shape: each point's displacement along the mean shape's normal, after rigid alignment.
+
+    Size is kept. Outwards is positive.
+
+    Args:
+        atlas: An unfitted `Atlas` with the priors, categories and seed to use. Its roles are set here.
+
+    Attributes:
+        mesh_: The mean shape.
+        atlas_: The fitted atlas, whose positions are `mesh_.vertices`. Pass those as `at` to paint an effect.
+        levels_: After `calibrate`, one row for each level of blur, with the three numbers that it describes.
+    """
+
+    def __init__(self, atlas: Atlas | None = None) -> None:
+        self.atlas = atlas
+
+    def _align(self, points: ArrayLike) -> tuple[NDArray, NDArray]:
+        """Each point's displacement (n, M), and the normal along which it is taken in the shape's own frame."""
+        check_is_fitted(self)
+        shapes, mean, normals = np.asarray(points, dtype=float), self.mesh_.vertices, self.mesh_.normals
+        if shapes.shape[1:] != mean.shape or not np.isfinite(shapes).all():
+            raise ValueError(f"points must be finite, and of the shape (n, {len(mean)}, 3), not {shapes.shape}.")
+        aligned, rotations = align(shapes, mean)
+        return np.sum((aligned - mean) * normals, axis=2), normals @ rotations.swapaxes(1, 2)
+
+    def displacement(self, points: ArrayLike) -> NDArray:
+        """How far each point of shapes (n, M, 3) lies outside the mean shape: (n, M)."""
+        return self._align(points)[0]
+
+    def _table(self, covariates: pd.DataFrame | None, count: int, subjects: Any = None) -> pd.DataFrame:
+        people = pd.DataFrame(index=range(count)) if covariates is None else pd.DataFrame(covariates)
+        if len(people) != count or (subjects is not None and len(subjects) != count):
+            raise ValueError(f"covariates and subjects need one row for each of the {count} shapes, in their order.")
+        if taken := [name for name in (*AXES, PERSON) if name in people]:
+            raise ValueError(f"The column name {listing(taken)} is needed for the atlas. Rename it.")
+        people = people.assign(**{PERSON: np.arange(count) if subjects is None else np.asarray(subjects)})
+        return people.merge(pd.DataFrame(self.mesh_.vertices, columns=AXES), how="cross")
+
+    def fit(
+        self, points: ArrayLike, faces: ArrayLike, covariates: pd.DataFrame | None = None, subjects: Any = None
+    ) -> Self:
+        """Learn from normal people's corresponding points (n, M, 3), with one row of covariates each, if any."""
+        shapes = np.asarray(points, dtype=float)
+        if shapes.ndim != 3 or shapes.shape[2] != 3 or not shapes.size or not np.isfinite(shapes).all():
+            raise ValueError(f"points must be finite, and of the shape (n, M, 3), not {shapes.shape}.")
+        mean = (shapes - shapes.mean(1, keepdims=True))[0]
+        for _ in range(5):  # generalised Procrustes analysis
+            mean = align(shapes, mean)[0].mean(0)
+        mesh = Mesh(align(mean[None], shapes.mean(0))[0][0], check_faces(faces, len(mean)))
+        self.mesh_ = mesh if mesh.volume >= 0 else Mesh(mesh.vertices, mesh.faces[:, ::-1].copy())
+        self.levels_, self.by_point_ = pd.DataFrame(), np.zeros((2, len(mean)))
+        atlas = clone(self.atlas or Atlas(family="normal")).set_params(position=AXES, subject=PERSON, visit=None)
+        self.atlas_ = atlas.fit(self._table(covariates, len(shapes), subjects), self.displacement(shapes).ravel())
+        return self
+
+    def predict(self, covariates: pd.DataFrame | None = None) -> tuple[NDArray, NDArray]:
+        """The mean and standard deviation (n, M) of the displacement, with one row if there are no covariates."""
+        check_is_fitted(self)
+        count = 1 if covariates is None else len(covariates)
+        mean, std = self.atlas_.predict(self._table(covariates, count), return_std=True)
+        return mean.reshape(count, -1), std.reshape(count, -1)
+
+    def along_normals(self, prediction: ShapePrediction) -> tuple[NDArray, NDArray]:
+        """A prediction's displacements (n, M), and its variances in their direction."""
+        seen, normals = self._align(prediction.points)
+        return seen, np.einsum("nmi,nmij,nmj->nm", normals, prediction.covariance, normals)
+
+    def _read(self, prediction: ShapePrediction, covariates: Any, blur: Any) -> tuple[NDArray, ...]:
+        """The displacements, their variances and the atlas's means, each (n, M), and each scan's level (n, 1)."""
+        seen, variance = self.along_normals(prediction)
+        mean = self.atlas_.predict(self._table(covariates, len(seen))).reshape(seen.shape)
+        level = np.sqrt(variance.mean(1)) if blur is None else each_row(blur, len(seen), "blur")
+        return seen, variance, mean, level[:, None]
+
+    def calibrate(
+        self,
+        prediction: ShapePrediction,
+        points: ArrayLike,
+        covariates: pd.DataFrame | None = None,
+        blur: ArrayLike | None = None,
+    ) -> Self:
+        """Learn how a network's predictions relate to the true points of normal people, whom neither model has seen.
+
+        With d the true displacement, m its mean under the atlas and v the predictive variance along the normal,
+
+            predicted = offset + follows * m + sees * (d - m) + error,    Var(error) = noise * v.
+
+        A network falls back on the mean shape for what it can't see, so `follows` and `sees` are below 1. They and
+        `noise` are fitted at up to five levels of `blur`, which is any one number for each scan's quality, such as its
+        slice thickness. Without it, the levels are of the network's own doubt. Each point also has an offset, and its
+        own factor on the noise.
+        """
+        (seen, variance, mean, level), true = self._read(prediction, covariates, blur), self.displacement(points)
+        if len(true) != len(seen) or len(seen) < MIN_CALIBRATION:
+            raise ValueError(f"Calibration needs the predicted and true points of {MIN_CALIBRATION} or more people.")
+        # Scans of equal blur stay together.
+        band = pd.Series(level[:, 0]).rank(pct=True) * np.clip(len(seen) // PER_LEVEL, 1, MOST_LEVELS)
+        groups, parts = list(band.groupby(np.ceil(band)).indices.values()), np.stack([mean, true - mean], axis=2)
+        centred, gap = parts - parts.mean(0), seen - seen.mean(0)
+        # Without covariates m is the same for everyone, and a small ridge settles `follows` at zero.
+        designs = [(centred[own].reshape(-1, 2), gap[own].ravel()) for own in groups]
+        slopes = np.array([np.linalg.solve(a.T @ a + 1e-9 * np.sum(a**2) * np.eye(2), a.T @ b) for a, b in designs])
+        if slopes[:, 1].min() <= 0:
+            raise ValueError("The predictions don't follow the true points. Are they of the same people, in order?")
+        middles = pd.Index([level[own].mean() for own in groups], name="predicted SD" if blur is None else "blur")
+        error = seen - sum(np.interp(level, middles, slopes[:, k]) * parts[..., k] for k in (0, 1))
+        ratio = (error - error.mean(0)) ** 2 / variance * (len(seen) + 1) / (len(seen) - 1)
+        noise = [ratio[own].mean() for own in groups]
+        self.levels_ = pd.DataFrame(slopes, middles, ["follows", "sees"]).assign(noise=noise)
+        self.by_point_ = np.stack([error.mean(0), np.mean(ratio / np.interp(level, middles, noise), axis=0)])
+        return self
+
+    def z_score(
+        self, shapes: ArrayLike | ShapePrediction, covariates: pd.DataFrame | None = None, blur: ArrayLike | None = None
+    ) -> NDArray:
+        """Each point's z-score (n, M), for points that are known or, after `calibrate`, for a `ShapePrediction`.
+
+        A prediction's shrinkage is undone, and its error then enters as a measurement variance.
+        """
+        if not isinstance(shapes, ShapePrediction):
+            y = self.displacement(shapes)
+            return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel()).reshape(y.shape)
+        seen, variance, mean, level = self._read(shapes, covariates, blur)
+        if self.levels_.empty:
+            raise ValueError("To score predictions, first call calibrate() with those of held-out normal people.")
+        if (blur is None) == (self.levels_.index.name == "blur"):
+            raise ValueError(f"This atlas was calibrated {'with' if blur is None else 'without'} blur=. Do the same.")
+        follows, sees, noise = (np.interp(level, self.levels_.index, self.levels_[name]) for name in self.levels_)
+        offset, factor = self.by_point_
+        y, error = mean + (seen - offset - follows * mean) / sees, noise * factor * variance / sees**2
+        return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel(), error.ravel()).reshape(y.shape)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"atlas": None}  # they are saved with the fitted atlas
+
+    def _export(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+        state, tensors = self.atlas_._export()
+        arrays = {"vertices": self.mesh_.vertices, "faces": self.mesh_.faces, "by_point": self.by_point_}
+        own = {"atlas": state, "params": self.atlas_.get_params(), "levels": self.levels_.to_dict("tight")}
+        return own, tensors | {f"shape.{name}": torch.tensor(array) for name, array in arrays.items()}
+
+    def _restore(self, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Self:
+        self.mesh_ = Mesh(tensors["shape.vertices"].numpy(), tensors["shape.faces"].numpy())
+        self.by_point_, self.levels_ = (
+            tensors["shape.by_point"].numpy(),
+            pd.DataFrame.from_dict(state["levels"], "tight"),
+        )
+        self.atlas_ = Atlas(**state["params"] | {"device": "cpu"})._restore(state["atlas"], tensors)
+        self.atlas = self.atlas or clone(self.atlas_)
+        return self

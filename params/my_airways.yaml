@@ -1,0 +1,8 @@
+# Your own tubes. Copy this file, name your folders, and run: lucid run -f my_airways.yaml
+notebooks: ["09"]
+masks: my_study/masks # NAME.nii, NAME.nii.gz or NAME.nrrd
+markups: my_study/landmarks # NAME.mrk.json, NAME.fcsv or NAME.csv
+# To train a segmenter on the masks too:
+# shape_dataset: folder
+# images: my_study/images
+# segmentation_steps: 1200

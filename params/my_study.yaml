@@ -1,0 +1,25 @@
+# Your own table. Copy this file, name your files and columns, and run: lucid run 11 -f my_study.yaml
+# Remove the # before a line to use it, and keep the indentation. docs/your-data.md explains each setting.
+notebooks: ["11"]
+study:
+  title: My study
+  table: healthy.csv # CSV, Excel or Parquet; for one sheet of a workbook, "study.xlsx#Controls"
+  patients: patients.csv # optional, with the same columns
+  # reference_if: {group: control} # if table holds everyone: who is healthy. The others are patients
+  # subjects: subjects.csv # if the covariates are in a table of their own
+  # only: {tractID: Right Corticospinal} # use just these rows
+
+  response: volume # what was measured
+  covariates: [age, sex] # what is normal depends on these. The first number is the charts' axis
+  subject: id
+  # visit: visit # if people were measured more than once
+  # position: node # if each scan has many measurements: the column that says where
+  # wide: "node_*" # if each position has a column of its own. Then response and position are just names
+  # categorical: [site] # covariates whose numbers are codes
+  # units: {volume: mL, age: years}
+
+  # To score new patients without fitting again:
+  # saved_atlas: outputs/my_study/11_your_own_data/atlas.safetensors
+  # controls: local_controls.csv # at a new site: a few dozen healthy people to adapt it to
+
+# monotonic: {age: -1} # what you know in advance: the response only falls (-1) or only rises (+1) with this

@@ -1,0 +1,109 @@
+"""The overall score, and `ShapeAtlas` against a made-up network whose shrinkage is known."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+from sklearn.metrics import roc_auc_score
+
+import lucid
+from lucid.data import simulate_organs
+from lucid.deviation import overall_score, p_value, threshold
+from lucid.shape import ShapePrediction
+from lucid.surfaces import align
+
+NAMES = ["age", "sex"]
+
+
+def test_the_overall_score_by_brute_force():
+    rng = np.random.default_rng(0)
+    scans = rng.permutation(np.repeat(["b", "a", "c"], [3, 101, 250]))
+    z = rng.normal(size=len(scans))
+    expected = {name: np.sort(np.abs(z[scans == name]))[-top:].mean() for name, top in (("b", 1), ("a", 2), ("c", 3))}
+    assert overall_score(z, scans).to_dict() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("count", [19, 38, 100])
+def test_a_new_normal_person_is_flagged_at_most_at_the_rate(count):
+    scores = np.arange(count + 1.0)  # leave each out in turn, which is every way that the ranks can fall
+    flagged = [own > threshold(np.delete(scores, k)) for k, own in enumerate(scores)]
+    assert flagged == [p_value(own, np.delete(scores, k)) <= 0.05 + 1e-12 for k, own in enumerate(scores)]
+    assert 0.05 - 1 / (count + 1) < np.mean(flagged) <= 0.05
+    with pytest.raises(ValueError, match="needs 19 normal people"):
+        threshold(scores[:18])
+
+
+@pytest.fixture(scope="module")
+def organs():
+    return simulate_organs(n_images=600, seed=30)
+
+
+@pytest.fixture(scope="module")
+def fitted(organs):
+    own = organs[:200]
+    return lucid.ShapeAtlas(lucid.Atlas(family="normal", n_members=0, random_state=0)).fit(
+        own.points, own.faces, own.people[NAMES]
+    )
+
+
+def network(atlas, cohort):
+    """Sees a share of the displacement that falls from 1 to 0.4 with the blur, and adds noise to match."""
+    blur = cohort.people["blur"].to_numpy()[:, None]
+    variance = np.broadcast_to((0.06 * blur) ** 2, cohort.points.shape[:2])
+    mean, noise = atlas.mesh_.vertices, np.random.default_rng(1).normal(0, variance**0.5)[..., None]
+    seen = mean + (1.12 - 0.24 * blur[..., None]) * (align(cohort.points, mean)[0] - mean) + noise * atlas.mesh_.normals
+    covariance = 4 * variance[..., None, None] * np.eye(3)  # overstated fourfold
+    diagonal = np.einsum("nmii->nmi", covariance)
+    return ShapePrediction(seen, diagonal, 0 * diagonal, covariance)
+
+
+def test_true_points_are_calibrated_and_a_bulge_is_found(organs, fitted):
+    setting, new, ill = organs[200:400], organs[400:], simulate_organs(n_images=100, bulge=4, seed=31)
+    z = [fitted.z_score(part.points, part.people[NAMES]) for part in (setting, new, ill)]
+    limit, normal, bulged = threshold(overall_score(z[0])), overall_score(z[1]), overall_score(z[2])
+    assert z[1].std() == pytest.approx(1, abs=0.05)
+    assert 0.02 <= np.mean(normal > limit) <= 0.09
+    assert roc_auc_score([0] * 200 + [1] * 100, [*normal, *bulged]) > 0.9
+    places = fitted.mesh_.vertices
+    assert np.mean(np.linalg.norm(places[z[2].argmax(1)] - places[ill.people["site"]], axis=1) < 4) > 0.9
+
+
+def test_pose_is_removed_and_size_is_kept(organs, fitted):
+    points = organs.points[:1]
+    moved = Rotation.from_rotvec([2, 1, 0]).apply(points[0])[None] + 500
+    assert_allclose(fitted.displacement(moved), fitted.displacement(points), atol=1e-8)
+    assert_allclose(fitted.displacement([fitted.mesh_.vertices + fitted.mesh_.normals]), 1, atol=0.02)
+
+
+def test_calibration_recovers_the_shrinkage_and_holds_at_every_blur(organs, fitted, tmp_path):
+    setting, new, atlas = organs[200:400], organs[400:], pickle.loads(pickle.dumps(fitted))
+    with pytest.raises(ValueError, match="first call calibrate"):
+        atlas.z_score(network(atlas, new), new.people[NAMES])
+    atlas.calibrate(network(atlas, setting), setting.points, setting.people[NAMES])
+    assert_allclose(atlas.levels_["sees"], 1.12 - 0.24 * atlas.levels_.index / 0.12, atol=0.04)
+    assert_allclose(atlas.levels_["noise"], 0.25, rtol=0.2)
+    z = atlas.z_score(network(atlas, new), new.people[NAMES])
+    for own in np.array_split(np.argsort(new.people["blur"].to_numpy()), 3):
+        assert z[own].std() == pytest.approx(1, abs=0.07)
+    atlas.save(tmp_path / "a.safetensors")
+    assert_allclose(lucid.load(tmp_path / "a.safetensors").z_score(network(atlas, new), new.people[NAMES]), z)
+
+
+def test_levels_can_be_of_a_known_blur(organs, fitted):
+    own, atlas = organs[200:400], pickle.loads(pickle.dumps(fitted))
+    atlas.calibrate(network(atlas, own), own.points, own.people[NAMES], blur=own.people["blur"].round())
+    assert atlas.levels_["sees"].is_monotonic_decreasing
+    assert atlas.levels_.index.is_unique
+    with pytest.raises(ValueError, match="calibrated with blur="):
+        atlas.z_score(network(atlas, own), own.people[NAMES])
+
+
+def test_bad_input(organs, fitted):
+    with pytest.raises(ValueError, match=r"shape \(n, 256, 3\)"):
+        fitted.z_score(organs.points[:2, :10], organs.people[NAMES][:2])
+    with pytest.raises(ValueError, match="one row for each of the 2 shapes"):
+        fitted.z_score(organs.points[:2], organs.people[NAMES][:3])
+    with pytest.raises(ValueError, match="lacks the column 'age'"):
+        fitted.z_score(organs.points[:2])
