@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export JUPYTER_PREFER_ENV_PATH := 1
 
-.PHONY: all test lab notebooks
+.PHONY: all test lab notebooks site student
 
 all: .venv/.installed
 	$(BIN)/lucid run -p assert_claims true -o outputs/default
@@ -25,6 +25,15 @@ lab: .venv/.installed
 # Rewrites the committed .ipynb files from their .py sources. ONLY="02 03" narrows it.
 notebooks: .venv/.installed
 	$(BIN)/python scripts/refresh_notebooks.py $(ONLY)
+
+# The executed notebooks, the manual and the API reference, as static pages in build/site/.
+site: .venv/.installed
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[site]"
+	$(BIN)/python scripts/build_site.py
+
+# The notebooks without the exercises' solutions, in build/student/. Nothing there is overwritten.
+student: .venv/.installed
+	$(BIN)/lucid init --student build/student
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

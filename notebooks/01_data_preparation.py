@@ -22,6 +22,9 @@
 #
 # The paper's airway scans are private, so the default cohort is **simulated**. That has one advantage: we know
 # the truth. Set `dataset` to `"tracts"`, `"oasis"` or `"spinal_cord"` to follow the lesson on real data.
+#
+# Every notebook has a `lesson`, which does the housekeeping. `lesson.figure` and `lesson.table` show a result and save
+# it. `lesson.claim` tests a statement of the text against this run, and says if it does not hold for your data.
 
 # %% tags=["parameters"]
 dataset = "airway"
@@ -216,3 +219,54 @@ lesson.figure("stenosis", figure, f"A simulated child of {healthy.table['age'].i
 # protect you from one person under two ids, or tell you how a model does on another hospital's scanner.
 #
 # Next, notebook 02 learns the grey band from data.
+#
+# ## Exercises
+#
+# The exercises of the course use small simulations, so they work whatever the parameters. Run the check under each.
+#
+# **1. Predict.** A cohort has one row a person, and no repeat visits. Does a split by row leak?
+
+# %%
+# BEGIN SOLUTION
+leaks = False  # each row is then a person
+# END SOLUTION
+
+# %% tags=["check"]
+single = simulate_airway(n_children=600, n_depths=6, crop=False).at("subglottis").complete().table
+trees = ExtraTreesRegressor(20, min_samples_leaf=3, random_state=0)
+guess = trees.fit(single[::2][["age", "height", "weight"]], single["area"][::2]).predict(
+    single[1::2][trees.feature_names_in_]
+)
+assert leaks == (
+    metrics.marpd(single["area"][1::2], guess) < metrics.marpd(single["area"], airway_truth(single).mean())
+)
+
+# %% [markdown]
+# **2. Break.** A hospital gives each visit a new id. Make such `new_ids` for the simulated `table`, so that
+# `subject_folds` puts some child on both sides.
+
+# %%
+table = simulate_airway(n_depths=2).scans
+# BEGIN SOLUTION
+new_ids = table["child"] + "-" + table["scan"].astype(str)
+# END SOLUTION
+
+# %% tags=["check"]
+assert table.assign(fold=subject_folds(new_ids)).groupby("child")["fold"].nunique().max() > 1
+
+# %% [markdown]
+# **3. Extend.** If the $m$ rows of each of $n$ people correlate at $\rho$, their mean is as precise as that of how many
+# independent rows? Write `effective_rows`, and try it on 264 children of 500 depths with $\rho = 0.3$.
+
+
+# %%
+def effective_rows(n, m, rho):
+    # BEGIN SOLUTION
+    return n * m / (1 + (m - 1) * rho)
+    # END SOLUTION
+
+
+# %% tags=["check"]
+rng = np.random.default_rng(0)
+studies = np.sqrt(0.3) * rng.normal(size=(5000, 10, 1)) + np.sqrt(0.7) * rng.normal(size=(5000, 10, 50))
+assert np.isclose(1 / studies.mean((1, 2)).var(), effective_rows(10, 50, 0.3), rtol=0.1)

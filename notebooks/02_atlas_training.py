@@ -220,6 +220,25 @@ lesson.figure("test_scans", figure, cohort.title)
 # %% [markdown]
 # The atlas doesn't try to follow a scan's wiggles. It says how far such wiggles normally go.
 #
+# Now invent a person. In JupyterLab each covariate has a slider; elsewhere the figure stands still. Try one at a time,
+# and then a combination that nobody has, such as a heavy infant: the atlas answers as calmly as ever.
+
+
+# %%
+def draw_person(**person):
+    figure, [[ax]] = plots.grid(size=(6.5, 3))
+    along = {cohort.position: cohort.positions} if cohort.position else {first: np.unique(train.scans[first].dropna())}
+    X = pd.DataFrame(dict.fromkeys(cohort.covariates, np.nan) | person | along)
+    plots.centiles(ax, *along.values(), atlas.quantile(X, [0.025, 0.25, 0.5, 0.75, 0.975]))
+    ax.set(xlabel=cohort.label(*along), ylabel=cohort.label(cohort.response), ylim=cohort.y.quantile([0, 1]))
+    figure.suptitle(f"{cohort.title}: central 50% and 95% at " + ", ".join(f"{k} {v:.3g}" for k, v in person.items()))
+    return figure
+
+
+movable = cohort.numeric if cohort.position else cohort.numeric[1:]
+lesson.sliders("one_person", draw_person, **{name: train.scans[name].quantile([0, 0.5, 1]) for name in movable})
+
+# %% [markdown]
 # ## How good is it?
 #
 # The paper uses three scores, and lower is better for each. **MARPD** judges the mean. **NLL** judges mean and
@@ -270,7 +289,8 @@ lesson.claim(coverage["inside"].between(0.85, 0.95).all(), "90% intervals hold 8
 # %%
 if architecture == "lowrank":
     values = np.linspace(*train.scans[first].quantile([0.02, 0.98]), 40)
-    typical = atlas.impute(pd.DataFrame({first: values}).reindex(columns=cohort.covariates))
+    typical = pd.DataFrame({first: values}).reindex(columns=cohort.covariates)
+    typical = atlas.impute(typical) if cohort.simulated else typical  # the simulator's truth needs them all
     typical = typical.assign(**({cohort.position: at} if cohort.position else {}))
     levels = [0.95, 0.5, 0.05]
     centiles, (lower, upper) = atlas.quantile(typical, levels), atlas.quantile_band(typical, levels)
@@ -281,9 +301,8 @@ if architecture == "lowrank":
         ax.plot(values, centiles[:, k], label=f"{100 * level:.0f}th centile")
         if cohort.simulated:
             ax.plot(values, airway_truth(typical).ppf(level), "k--", linewidth=1, label="truth" if k == 2 else None)
-    ax.set(
-        xlabel=f"{cohort.label(first)}, with the other covariates typical of it", ylabel=cohort.label(cohort.response)
-    )
+    others = "typical of it" if cohort.simulated else "averaged over"
+    ax.set(xlabel=f"{cohort.label(first)}, with the other covariates {others}", ylabel=cohort.label(cohort.response))
     ax.legend()
     lesson.figure("centile_bands", figure, cohort.title + (f", at the {landmark}" if landmark else ""))
 
@@ -367,3 +386,47 @@ if als_study:
 # the atlas doesn't know that neighbours go together. It describes people like those it was fitted to.
 #
 # It is tempting to read a term as "how the airway changes with age". Notebook 03 shows why that is wrong.
+#
+# ## Exercises
+#
+# **1. Predict.** For a fixed residual $y - f^m = 3$, which variance makes `nll` smallest? What would an unchecked
+# network therefore do with a row whose mean it can fit exactly?
+
+# %%
+# BEGIN SOLUTION
+best_variance = 9  # the squared residual, so it would drive that row's variance to zero
+# END SOLUTION
+
+# %% tags=["check"]
+candidates = torch.linspace(0.1, 20, 200)
+assert abs(candidates[nll(3, 0, candidates).argmin()] - best_variance) < 0.1
+
+# %% [markdown]
+# **2. Break.** Make a response `tangled` of the two covariates in `square` that is free of noise, yet of which an
+# additive model can explain nothing.
+
+# %%
+square = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (1000, 2)), columns=["a", "b"])
+# BEGIN SOLUTION
+tangled = square["a"] * square["b"]  # a pure interaction: its mean is zero given either one
+# END SOLUTION
+
+# %% tags=["check"]
+additive = lucid.Atlas(random_state=0).fit(square, tangled)
+assert np.var(tangled - additive.predict(square)) > 0.9 * np.var(tangled)
+
+# %% [markdown]
+# **3. Extend.** Build the ECE yourself: the mean gap between level and coverage, at 100 levels from 0 to 1. Can a model
+# that ignores every covariate have an ECE of zero?
+
+
+# %%
+def my_ece(z):
+    # BEGIN SOLUTION
+    return np.mean([abs(metrics.coverage(z, level) - level) for level in np.linspace(0, 1, 100)])  # it can
+    # END SOLUTION
+
+
+# %% tags=["check"]
+too_wide = np.random.default_rng(0).normal(0, 0.7, 500)
+assert np.isclose(my_ece(too_wide), metrics.ece(too_wide))

@@ -113,6 +113,33 @@ lesson.claim(errors["exact"].max() < 0.05, "under the exact tie, both marginals 
 # In the left column the own effect runs through the data. In the others it doesn't, although the formula for $y$
 # is the same. Only the marginal follows the dots.
 #
+# In JupyterLab, tighten the tie yourself. Here $c_2$ is $e^{c_1}$ times `dependence`, plus independent noise that makes
+# up the rest. Watch the two curves part, and the own effect's confidence band open up as the tie nears 1.
+
+
+# %%
+def draw_tie(dependence):
+    toy, rng = toys["independent"], np.random.default_rng(seed)
+    X = toy[["c1"]].assign(c2=dependence * np.exp(toy["c1"]) + (1 - dependence) * toy["c2"])
+    y = np.sin(X["c1"]) + X["c2"] + rng.normal(0, 0.1, len(X))
+    fit = lucid.Atlas(family="normal", device=device, random_state=seed).fit(X, y)
+    curve, own = (
+        fit.marginal("c1", c1),
+        fit.effect("c1", c1, band=0.95).filter(like="mean") + fit.intercept()["mean"][0],
+    )
+    figure, [[ax]] = plots.grid(size=(6, 3.2))
+    ax.scatter(X["c1"], y, s=2, color="0.75")
+    plots.band(ax, c1, curve["mean"], curve["std"], "marginal")
+    ax.plot(c1, own["mean"], color=plots.COLOURS["other"], label="own effect, with 95% confidence")
+    ax.fill_between(c1, own["mean_lower"], own["mean_upper"], color=plots.COLOURS["other"], alpha=0.25, linewidth=0)
+    ax.set(xlabel="c1", ylabel="y", ylim=(-1.5, 9), title=f"The simulated toy, with dependence {dependence:.2f}")
+    ax.legend(loc="upper left")
+    return figure
+
+
+lesson.sliders("dependence", draw_tie, dependence=(0, 0.6, 1))
+
+# %% [markdown]
 # ## Under an exact tie, the terms mean nothing
 #
 # The paper says that the network learns $\sin c_1$ and $c_2$. It can't know to. If $c_2 = e^{c_1}$, then for any
@@ -212,9 +239,9 @@ figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols
 lesson.figure("three_readings", figure, cohort.title + (f", at the {landmark}" if landmark else ""))
 
 # %% [markdown]
-# For the simulated airways the first two columns are too flat, because each covariate gets only its share of the
-# growth. The middle one is also too wide: it pairs infants' ages with teenagers' weights. The NLL of the test
-# scans under each marginal puts numbers on that (Tables 4 and S.11).
+# In the first two columns each covariate gets only its share of the simulated growth: height most of it, and age and
+# weight little. The middle column is also too wide, since it pairs infants' ages with teenagers' weights.
+# The NLL of the test scans under each marginal puts numbers on that (Tables 4 and S.11).
 
 # %%
 nll = pd.DataFrame(
@@ -322,3 +349,45 @@ lesson.table(
 # resemble those without, given the rest; in OASIS they don't, since the young were never tested for dementia.
 #
 # If the data can't decide between the terms, prior knowledge might. That is notebook 04.
+#
+# ## Exercises
+#
+# **1. Predict.** Let $y = c_1 - 2 c_2$ plus noise, where $c_2 = c_1$ plus noise. What are the slopes of the own effect
+# and of the marginal of $c_1$?
+
+# %%
+# BEGIN SOLUTION
+own_slope, marginal_slope = 1, -1  # even the sign can differ: Simpson's paradox
+# END SOLUTION
+
+# %% tags=["check"]
+u, e1, e2 = np.random.default_rng(0).normal(size=(3, 2000))
+pair = pd.DataFrame({"c1": u, "c2": u + 0.5 * e1})
+simpson = lucid.Atlas(random_state=0).fit(pair, pair["c1"] - 2 * pair["c2"] + 0.3 * e2)
+slopes = [curve("c1", [-0.5, 0.5])["mean"].diff().iloc[1] for curve in (simpson.effect, simpson.marginal)]
+assert np.allclose(slopes, [own_slope, marginal_slope], atol=0.15)
+
+# %% [markdown]
+# **2. Derive.** In that model the two noises have the standard deviations 0.3 (of $y$) and 0.5 (of $c_2$). Work out
+# both parts of the marginal's variance, given $c_1$.
+
+# %%
+# BEGIN SOLUTION
+expected_variance, variance_of_mean = 0.3**2, (2 * 0.5) ** 2
+# END SOLUTION
+
+# %% tags=["check"]
+parts = simpson.marginal("c1", [0]).iloc[0]
+assert np.allclose(parts[["expected_variance", "variance_of_mean"]], [expected_variance, variance_of_mean], rtol=0.2)
+
+# %% [markdown]
+# **3. Break.** Imputation assumes that cells are missing at random. Choose rows `gone` whose $c_2$ to hide, so that
+# `simpson.impute` comes out too low on average.
+
+# %%
+# BEGIN SOLUTION
+gone = pair["c2"] > pair["c1"]  # hidden because of their own value, which nothing observed reveals
+# END SOLUTION
+
+# %% tags=["check"]
+assert (simpson.impute(pair.assign(c2=pair["c2"].mask(gone)))["c2"] - pair["c2"])[gone].mean() < -0.1

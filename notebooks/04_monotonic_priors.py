@@ -37,7 +37,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lucid import plots
+from lucid import Atlas, plots
 from lucid.atlas.columns import Column
 from lucid.atlas.lowrank.bases import Spline
 from lucid.atlas.paper.networks import Monotone
@@ -218,3 +218,53 @@ print("mean:", mean, " 5th centile:", (mean - 1.645 * std).round(1))
 # is not monotone over a lifetime. And a prior narrows the ways of sharing an effect without picking one.
 #
 # Notebook 05 turns from the population to one person over time.
+#
+# ## Exercises
+#
+# **1. Predict.** Let $y = |c|$ plus a little noise, with $c$ uniform on $[-1, 1]$, and insist that it rises. The left
+# arm can only go flat. At about which height does the fit lie at $c = -0.9$: 0, 0.4 or 0.9?
+
+# %%
+# BEGIN SOLUTION
+height = 0.4  # the flat part is the mean of all that it covers, which reaches into the right arm
+# END SOLUTION
+
+# %% tags=["check"]
+rng = np.random.default_rng(0)
+vee = pd.DataFrame({"c": rng.uniform(-1, 1, 1000)})
+rising = Atlas(monotonic={"c": +1}, family="normal", random_state=0).fit(vee, vee["c"].abs() + rng.normal(0, 0.3, 1000))
+assert abs(rising.predict(pd.DataFrame({"c": [-0.9]}))[0] - height) < 0.15
+
+# %% [markdown]
+# **2. Break.** Leave out step 3 of `monotone`, the bound on the second layer. Does the result still only rise?
+
+
+# %%
+def unbounded(u, W1, b1, W2, b2):
+    # BEGIN SOLUTION
+    hidden = (u @ W1.clamp(-1, 1).T + b1).unflatten(1, (-1, 2)).sort().values.flatten(1)
+    return hidden @ W2.T + b2 + u[:, :1]  # no: h can now fall faster than c rises
+    # END SOLUTION
+
+
+# %% tags=["check"]
+W1, b1, W2, b2 = weights
+assert any((unbounded(u, W1, b1, sign * W2, b2).diff(dim=0) < 0).any() for sign in (1, -1))
+assert torch.allclose(unbounded(u, W1, b1, W2 / W2.abs().sum(), b2), monotone(u, *weights), atol=1e-4)
+
+# %% [markdown]
+# **3. Extend.** Some effects rise ever more slowly. Write `concave_basis(c, knots)`, with one column a knot, so that
+# every sum of its columns with positive weights rises and is concave.
+
+
+# %%
+def concave_basis(c, knots):
+    # BEGIN SOLUTION
+    return np.minimum(c[:, None], knots)
+    # END SOLUTION
+
+
+# %% tags=["check"]
+curves = concave_basis(np.linspace(0, 1, 50), np.linspace(0.2, 1, 5)) @ rng.exponential(size=(5, 20))
+assert (np.diff(curves, axis=0) > 0).all()
+assert np.diff(curves, 2, axis=0).max() < 1e-9 < -np.diff(curves, 2, axis=0).min()

@@ -217,3 +217,47 @@ lesson.claim(smaller["change score"] > smaller["z-score"], "the change score not
 # **Limits.** The atlas compares different people of different ages, and takes that for growth; differences
 # between generations would pass for ageing. The forecast needs the covariates of the later visit. Its
 # correlation is that of the usual gap between visits in the cohort, and will be too high for a much longer one.
+#
+# That ends the first paper's own lessons. Notebook 06 turns to the second, and to where measurements come from.
+#
+# ## Exercises
+#
+# **1. Predict.** Visits correlate at $r = 0.6$. We pick the children below $z = -2$, whose mean is about $-2.4$, and
+# give them a useless treatment. What is their mean z-score at the next visit?
+
+# %%
+# BEGIN SOLUTION
+next_z = 0.6 * -2.4  # an apparent cure, which is why a trial needs a control group
+# END SOLUTION
+
+# %% tags=["check"]
+first, second = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 200_000).T
+assert abs(second[first < -2].mean() - next_z) < 0.1
+
+# %% [markdown]
+# **2. Derive.** Write the mean squared error, in z, of the paper's rule. Below which correlation is it worse than
+# ignoring the first visit, whose error is 1?
+
+
+# %%
+def error_of_rule(r):
+    # BEGIN SOLUTION
+    return 2 * (1 - r)  # worse below one half
+    # END SOLUTION
+
+
+# %% tags=["check"]
+assert np.isclose(np.mean((second - first) ** 2), error_of_rule(0.6), rtol=0.02)
+assert error_of_rule(1) == 0
+
+# %% [markdown]
+# **3. Break.** Compute the change scores `hasty` of these healthy children as if $r$ were 0.95, as it might be for
+# scans a week apart. How many now leave ±1.96?
+
+# %%
+# BEGIN SOLUTION
+hasty = (second - 0.95 * first) / np.sqrt(1 - 0.95**2)  # about half
+# END SOLUTION
+
+# %% tags=["check"]
+assert 0.45 < 1 - metrics.coverage(hasty) < 0.52

@@ -53,7 +53,7 @@ import lucid
 from lucid import plots
 from lucid.shape.frames import frame
 from lucid.shape.layers import Draw
-from lucid.shape.network import VARIANCE_FLOOR, Network, objective
+from lucid.shape.network import VARIANCE_FLOOR, Network, latent_kl, objective
 from lucid.shape.statistics import model_quality
 from lucid.surfaces import Mesh
 from lucid.workflows import shapes
@@ -283,3 +283,46 @@ lesson.table("cases", scores, rows=3)
 # subjects, and not for each one.
 #
 # The bottleneck expresses doubt about the image. Doubt about the network itself is notebook 07.
+#
+# ## Exercises
+#
+# **1. Predict.** Make $\beta$ enormous, so that only the KL term counts. Where do $\mu$ and $\sigma$ go, and which
+# shape does the network then predict?
+
+# %%
+# BEGIN SOLUTION
+mu_goes_to, sigma_goes_to = 0, 1  # z says nothing about the image, so the mean shape
+# END SOLUTION
+
+# %% tags=["check"]
+assert latent_kl(torch.tensor([float(mu_goes_to)]), torch.tensor([float(sigma_goes_to)]).square().log()) == 0
+
+# %% [markdown]
+# **2. Break.** A common bug draws $z$ with the variance where the standard deviation belongs. For a log-variance of
+# $-4$, by what factor are the draws then too narrow?
+
+# %%
+# BEGIN SOLUTION
+too_narrow = np.exp(-2) / np.exp(-4)
+# END SOLUTION
+
+# %% tags=["check"]
+right = torch.distributions.Normal(0, torch.tensor(-4.0).exp().sqrt())
+assert np.isclose(right.stddev / torch.tensor(-4.0).exp(), too_narrow, rtol=0.01)
+
+# %% [markdown]
+# **3. Extend.** Build the calibration yourself: the one factor on the variances with which 95% of the errors lie within
+# 1.96 standard deviations.
+
+
+# %%
+def factor_for(errors, variances):
+    # BEGIN SOLUTION
+    return np.quantile(errors**2 / variances, 0.95) / 1.96**2
+    # END SOLUTION
+
+
+# %% tags=["check"]
+gaps = prediction.points - test.points
+scaled = gaps / np.sqrt(factor_for(gaps, prediction.aleatoric) * prediction.aleatoric)
+assert abs(lucid.metrics.coverage(scaled) - 0.95) < 0.005

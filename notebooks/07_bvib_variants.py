@@ -268,3 +268,46 @@ lesson.figure("correlations", figure, cohort.title)
 #
 # **Limits.** All six are rough stand-ins for the posterior, and their epistemic variance is no guarantee: members can
 # agree and all be wrong. Calibration on ordinary validation subjects does not carry over to outliers.
+#
+# Notebook 08 is as wary of the atlas paper's rankings.
+#
+# ## Exercises
+#
+# **1. Predict.** A dense layer has 500 inputs and 200 outputs. Leaving out the biases, how many weights do four members
+# need as a naive ensemble, and as a batch ensemble?
+
+# %%
+# BEGIN SOLUTION
+naive, batch = 4 * 500 * 200, 500 * 200 + 4 * (500 + 200)
+# END SOLUTION
+
+# %% tags=["check"]
+wide = BayesianLayer(nn.Linear(500, 200), members=4)
+assert (naive, batch) == (4 * wide.shared.weight.numel(), sum(w.numel() for w in (wide.shared.weight, wide.r, wide.s)))
+
+# %% [markdown]
+# **2. Predict.** With no data at all, only the KL term moves the dropout rate. If the weights are small, where does the
+# rate settle?
+
+# %%
+# BEGIN SOLUTION
+settles_at = 0.5  # where the entropy is largest
+# END SOLUTION
+
+# %% tags=["check"]
+rates = torch.linspace(0.02, 0.98, 49)
+assert abs(rates[torch.stack([ConcreteDropout(rate.item()).kl(W) for rate in rates]).argmin()] - settles_at) < 0.03
+
+# %% [markdown]
+# **3. Break.** Make `agreed`, draws shaped like `draws`, whose predictions are all 5 mm from a truth of zero although
+# both of their variances are next to nothing. What would make real members behave so?
+
+# %%
+# BEGIN SOLUTION
+agreed = torch.full_like(draws, 5)  # a bias that all of them learned, such as one in the training labels
+# END SOLUTION
+
+# %% tags=["check"]
+mean, aleatoric, epistemic = decompose(agreed)
+assert mean.abs().min() > 4
+assert (aleatoric + epistemic).max() < 0.01

@@ -167,3 +167,50 @@ lesson.claim((overall.loc[["EBM", "LightGBM", "NAM"], "ΔNLL low"] > 0).all(), "
 # **Limits.** The intervals cover the choice of test people, and not that of the training people or the seed. Short
 # training handicaps the neural methods most. Among this many comparisons, one in twenty looks real by chance. And a
 # simulated cohort can only show how methods behave on that simulation.
+#
+# Both papers are now told. Notebooks 09 and 10 join them into one chain, from a scan to a finding.
+#
+# ## Exercises
+#
+# **1. Predict.** Suppose that we had measured every scan at each position twice, with the same result. By what factor
+# does the standard error over rows change, and the one over people?
+
+# %%
+# BEGIN SOLUTION
+over_rows, over_people = 1 / np.sqrt(2), 1
+# END SOLUTION
+
+# %% tags=["check"]
+doubled = 2 * people[np.random.default_rng(seed).integers(len(people), size=(4000, len(people)))].sum(1)
+assert np.isclose(pd.concat([gap, gap]).sem() / by_rows, over_rows, rtol=0.05)
+assert np.isclose(np.std(doubled[:, 0] / doubled[:, 1]) / resampled.std(), over_people, rtol=0.05)
+
+# %% [markdown]
+# **2. Break.** Twenty methods are equally good, and each one's score has a standard error of 1. We report the best.
+# Simulate by how much it `flatters` on average.
+
+# %%
+# BEGIN SOLUTION
+flatters = np.random.default_rng(0).normal(size=(10_000, 20)).max(1).mean()  # so never tune on the test people
+# END SOLUTION
+
+# %% tags=["check"]
+assert 1.75 < abs(flatters) < 2
+
+# %% [markdown]
+# **3. Extend.** Add a method. It takes the training and test cohorts, and returns the test rows' `y`, `mean`,
+# `log_prob` and `z`. Write the dullest: one normal distribution for everyone and everywhere.
+
+
+# %%
+def one_normal(train, test):
+    # BEGIN SOLUTION
+    z = (test.y - train.y.mean()) / train.y.std()
+    log_prob = -0.5 * z**2 - np.log(np.sqrt(2 * np.pi) * train.y.std())
+    return pd.DataFrame({"y": test.y, "mean": train.y.mean(), "log_prob": log_prob, "z": z})
+    # END SOLUTION
+
+
+# %% tags=["check"]
+dull = atlas_baselines.run(one_normal, splits)
+assert np.isclose(-dull["log_prob"].mean(), metrics.gaussian_nll(dull["y"], dull["mean"], cohort.y.std()), atol=0.1)

@@ -393,7 +393,7 @@ expected = 1 / 3  # resistance is length over area, so the halves take the drop 
 pipe = np.ones((4, 4, 800), dtype=bool)
 pipe[2:, :, 400:] = False
 narrowing = flow.solve(pipe, np.eye(4), (1, 1, 0), (1, 1, 799))
-assert abs(narrowing.potential[narrowing.index[1, 1, 400]] - expected) < 0.02
+assert abs(narrowing.potential[narrowing.number[1, 1, 400]] - expected) < 0.02
 
 # %% [markdown]
 # **2. Break.** Suppose that a segmenter's masks are all one voxel too thick. Make such a `thick` version of `tube`.

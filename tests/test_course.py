@@ -1,5 +1,8 @@
 """The notebooks as files, their parameters, and the `lucid` command."""
 
+import ast
+import dataclasses
+import itertools
 import json
 import os
 import re
@@ -12,6 +15,7 @@ import jupytext
 import pandas as pd
 import pytest
 
+from lucid.data.study import Study
 from lucid.workflows import course, parameters
 from lucid.workflows.cli import main
 from lucid.workflows.lesson import Lesson
@@ -36,6 +40,19 @@ def test_a_pair_agrees_and_is_executed_and_clean(source):
     assert executed.stat().st_size < 1_100_000
 
 
+def test_student_copies_lack_the_solutions_and_keep_the_checks(tmp_path):
+    assert main(["init", str(tmp_path), "--student"]) == 0
+    for source, ending in itertools.product(SOURCES, (".py", ".ipynb")):
+        full, copy = (jupytext.read(path).cells for path in (source, tmp_path / "notebooks" / (source.stem + ending)))
+        gaps = [k for k, (a, b) in enumerate(zip(full, copy, strict=True)) if a.source != b.source]
+        assert 3 <= len(gaps) <= 5
+        assert not any("SOLUTION" in cell.source or cell.get("outputs") for cell in copy)
+        for k in gaps:
+            assert "NotImplementedError" in ast.unparse(ast.parse(copy[k].source))
+            assert copy[k + 1].metadata["tags"] == ["check"]
+            assert "assert" in copy[k + 1].source
+
+
 def test_every_parameter_is_declared_readable_and_documented():
     declared = {"notebooks"}
     for source in SOURCES:
@@ -45,6 +62,9 @@ def test_every_parameter_is_declared_readable_and_documented():
     assert declared == set(parameters.READERS)
     manual = (ROOT / "docs" / "parameters.md").read_text(encoding="utf-8")
     assert [name for name in declared if f"`{name}`" not in manual] == []
+    assert set(parameters.STUDY) == {field.name for field in dataclasses.fields(Study)}
+    manual = (ROOT / "docs" / "your-data.md").read_text(encoding="utf-8")
+    assert [name for name in parameters.STUDY if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "params").glob("*.yaml")), ids=lambda path: path.stem)
@@ -138,7 +158,7 @@ def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
 def test_tables_keep_text_as_text_and_claims_can_fail(tmp_path):
     lesson = Lesson("lesson", {"output_dir": str(tmp_path), "assert_claims": "true"})
     lesson.table("ids", pd.DataFrame({"=a": ["=1+1"], "b": [-1]}, index=["@x"]))
-    assert (tmp_path / "lesson" / "tables" / "ids.csv").read_text().split() == [",'=a,b", "'@x,'=1+1,-1"]
+    assert (tmp_path / "lesson" / "tables" / "ids.csv").read_text("utf-8-sig").split() == [",'=a,b", "'@x,'=1+1,-1"]
     with pytest.raises(AssertionError, match="Does not hold"):
         lesson.claim(False, "anything")
 

@@ -15,7 +15,7 @@ MAX_MASK_VOXELS = 20_000_000
 class Flow(NamedTuple):
     """One entry a voxel of the tube. The flow through every level set of the potential is 1."""
 
-    index: NDArray  # a volume with each voxel's number, and -1 outside the tube
+    number: NDArray  # a volume with each voxel's number, and -1 outside the tube
     affine: NDArray  # of that volume
     potential: NDArray  # 0 at the start, 1 at the end
     velocity: NDArray  # (voxels, 3), in 1 / mm²

@@ -53,8 +53,8 @@ def _centreline(centres: NDArray, radii: NDArray, step: float, voxel: float) -> 
 
 def _side_branches(flow: Flow, area: NDArray, inner: NDArray) -> NDArray:
     """Mark the voxels of dead ends: slow regions that are deep enough to be mostly still. Shallow recesses stay."""
-    speed, inside = np.linalg.norm(flow.velocity, axis=1) * area, flow.index >= 0
-    region = ndimage.label(inside & ((speed < SLOW) & inner)[flow.index])[0][inside]
+    speed, inside = np.linalg.norm(flow.velocity, axis=1) * area, flow.number >= 0
+    region = ndimage.label(inside & ((speed < SLOW) & inner)[flow.number])[0][inside]
     sizes = np.bincount(region)
     return ((np.bincount(region, speed < STILL) > sizes / 2) & (sizes > 27))[region] & (region > 0)
 
@@ -71,7 +71,7 @@ def _cut(flow: Flow, solid: NDArray, along: NDArray, centre: NDArray, normal: ND
     at = np.moveaxis(to_world(np.linalg.inv(flow.affine), points), -1, 0)
     share, voxel = (
         ndimage.map_coordinates(solid, at, order=1),
-        ndimage.map_coordinates(flow.index, at, order=0, cval=-1),
+        ndimage.map_coordinates(flow.number, at, order=0, cval=-1),
     )
     pieces, count = ndimage.label(core := (voxel >= 0) & (share > 0.3), np.ones((3, 3)))
     if not count:
@@ -100,9 +100,9 @@ def measure(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) ->
     along = np.interp(flow.potential, levels, distance)
     inner = np.minimum(along, distance[-1] - along) > 1.5 * radius  # beyond the end points all is still
     dead = _side_branches(flow, np.interp(flow.potential, levels, level_areas), inner)
-    solid = ((flow.index >= 0) & ~dead[flow.index]).astype(np.float32)
+    solid = ((flow.number >= 0) & ~dead[flow.number]).astype(np.float32)
     order = np.argsort(along)[~dead[np.argsort(along)]]
-    voxels, ranked = to_world(flow.affine, np.argwhere(flow.index >= 0))[order], along[order]
+    voxels, ranked = to_world(flow.affine, np.argwhere(flow.number >= 0))[order], along[order]
 
     normals, depth, areas = np.gradient(line, axis=0), np.linspace(0, 1, len(line)), []
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)

@@ -18,13 +18,13 @@ from torch import Tensor, nn
 from lucid.checks import check_between, check_choice, check_count
 from lucid.device import resolve_device, resolve_seed, seeded
 from lucid.progress import progress_bar
-from lucid.shape.frames import Framed, frame
+from lucid.shape.frames import Framed, check_shapes, frame
 from lucid.shape.network import ENCODERS, Network
-from lucid.shape.training import Examples, Schedule, train
-from lucid.shape.uncertainty import MASKS, ShapePrediction, calibration, decompose, weight_samples
+from lucid.shape.training import Schedule, train_new
+from lucid.shape.uncertainty import MASKS, ShapePrediction, calibration, decompose, joined, weight_samples
 from lucid.splits import hold_back
 from lucid.storage import Saveable
-from lucid.surfaces import Mesh, check_faces, share_outside
+from lucid.surfaces import Mesh
 from lucid.volumes import check_affines
 
 VARIANTS = ("vib", "cd", "be", "ne", "be-cd", "ne-cd")
@@ -180,7 +180,7 @@ class ShapeNet(Saveable):
         validation split.
         """
         seed, device = resolve_seed(self.random_state), resolve_device(self.device)
-        shapes, triangles = _check_shapes(images, points, check_affines(affines, len(images)), faces)
+        shapes, triangles = check_shapes(images, points, check_affines(affines, len(images)), faces)
         design, held = self._design(shapes.shape[1]), self._hold_back(subjects, len(images), seed)
         schedule = self._schedule(int((~held).sum()))
         framed = frame(images, affines, design["size"])
@@ -193,7 +193,7 @@ class ShapeNet(Saveable):
         seeds = [seed + k for k in range(self.n_members if "ne" in self.variant else 1)]
         files = self._checkpoints([design, schedule, seeds], [framed.voxels, inside, held, normals], len(seeds))
         runs = Parallel(self.n_jobs)(
-            delayed(_train_one)(design, arrays, scale, schedule, own, file, self.progress, self.device)
+            delayed(train_new)(design, arrays, scale, schedule, own, file, self.progress, self.device)
             for own, file in zip(seeds, files, strict=True)
         )
         networks, histories = zip(*runs, strict=True)
@@ -206,7 +206,7 @@ class ShapeNet(Saveable):
             batches = (
                 Framed(*(part[np.flatnonzero(held)[rows]] for part in framed)) for rows in self._batches(held.sum())
             )
-            raw = _joined([self._predict(networks, seed, batch, 1.0) for batch in batches])
+            raw = joined([self._predict(networks, seed, batch, 1.0) for batch in batches])
             return calibration(raw.points - shapes[held], raw.variance)
 
         self.calibration_ = calibrate(networks, seed)
@@ -267,7 +267,7 @@ class ShapeNet(Saveable):
         matrices, factor = check_affines(affines, len(images)), self.calibration_ if calibrated else 1.0
         batches = progress_bar(self._batches(len(images)), "Predicting", self.progress)
         framed = (frame(images[rows], matrices[rows], self.design_["size"], rows.start) for rows in batches)
-        return _joined([self._predict(self.networks_, self.seed_, batch, factor) for batch in framed])
+        return joined([self._predict(self.networks_, self.seed_, batch, factor) for batch in framed])
 
     def members(self) -> list["ShapeNet"]:
         """The networks of a naive ensemble, each as a fitted "vib" or "cd" with its own calibration."""
@@ -308,47 +308,3 @@ class ShapeNet(Saveable):
 
 
 _PLAIN = ("design", "seed", "scale", "in_world", "calibration", "member_calibrations")
-
-
-def _train_one(
-    design: dict[str, Any],
-    arrays: Any,
-    scale: float,
-    schedule: Schedule,
-    seed: int,
-    file: Path | None,
-    show: bool,
-    device: str,
-) -> tuple[Network, list[Any]]:
-    """Train one network wherever joblib runs this, and hand it back on the CPU."""
-    target = resolve_device(device)
-    with seeded(seed):
-        network = Network(**design).to(target)
-    data, held = (
-        Examples._make([*(torch.tensor(array, dtype=torch.float32, device=target) for array in side), scale])
-        for side in arrays
-    )
-    history = train(network, data, held, schedule, seed, file, show)
-    return network.cpu(), history
-
-
-def _joined(parts: list[ShapePrediction]) -> ShapePrediction:
-    return ShapePrediction(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
-
-
-def _check_shapes(
-    images: Sequence[NDArray], points: Any, affines: NDArray, faces: Any
-) -> tuple[NDArray, NDArray | None]:
-    if len(points) != len(images):
-        raise ValueError(f"There are {len(images)} images but {len(points)} sets of points.")
-    for k, (image, own, affine) in enumerate(zip(images, points, affines, strict=True)):
-        if np.ndim(own) != 2 or np.shape(own)[1] != 3 or not len(own) or not np.isfinite(own).all():
-            raise ValueError(f"The points of image {k} must be finite, and of the shape (M, 3), not {np.shape(own)}.")
-        if len(own) != len(points[0]):
-            raise ValueError(f"Point counts differ: image {k} has {len(own)} and image 0 has {len(points[0])}.")
-        if np.ndim(image) == 3 and (share := share_outside(np.asarray(own), np.shape(image), affine)) > 0.05:
-            raise ValueError(
-                f"{share:.0%} of the points of image {k} lie outside it. Points in mm need affines=, both in RAS; "
-                "of ShapeWorks' particles, use the local ones and not the world ones."
-            )
-    return np.array(points, dtype=float), None if faces is None else check_faces(faces, len(points[0]))

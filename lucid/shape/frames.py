@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from lucid.surfaces import check_faces, share_outside
 from lucid.volumes import check_affines, check_volume, resample, world_box
 
 BUMPS = 5
@@ -32,6 +33,25 @@ class Framed(NamedTuple):
     def world(self, points: NDArray) -> NDArray:
         """Points (n, M, 3) in their frames back in the world."""
         return points * self.half + self.centre
+
+
+def check_shapes(
+    images: Sequence[NDArray], points: Any, affines: NDArray, faces: Any
+) -> tuple[NDArray, NDArray | None]:
+    """The points (n, M, 3) and the faces, once each image is seen to hold its points."""
+    if len(points) != len(images):
+        raise ValueError(f"There are {len(images)} images but {len(points)} sets of points.")
+    for k, (image, own, affine) in enumerate(zip(images, points, affines, strict=True)):
+        if np.ndim(own) != 2 or np.shape(own)[1] != 3 or not len(own) or not np.isfinite(own).all():
+            raise ValueError(f"The points of image {k} must be finite, and of the shape (M, 3), not {np.shape(own)}.")
+        if len(own) != len(points[0]):
+            raise ValueError(f"Point counts differ: image {k} has {len(own)} and image 0 has {len(points[0])}.")
+        if np.ndim(image) == 3 and (share := share_outside(np.asarray(own), np.shape(image), affine)) > 0.05:
+            raise ValueError(
+                f"{share:.0%} of the points of image {k} lie outside it. Points in mm need affines=, both in RAS; "
+                "of ShapeWorks' particles, use the local ones and not the world ones."
+            )
+    return np.array(points, dtype=float), None if faces is None else check_faces(faces, len(points[0]))
 
 
 def _resample(image: Any, affine: NDArray, size: NDArray, number: int) -> tuple[NDArray, NDArray, NDArray]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lucid import storage
+from lucid.device import resolve_device, seeded
 from lucid.progress import progress_bar
 from lucid.shape.frames import augment
 from lucid.shape.layers import Draw
@@ -145,3 +146,25 @@ def train(
     network.load_state_dict(best)
     network.eval()
     return history
+
+
+def train_new(
+    design: dict[str, Any],
+    arrays: Any,
+    scale: float,
+    schedule: Schedule,
+    seed: int,
+    file: Path | None,
+    show: bool,
+    device: str,
+) -> tuple[Network, list[Any]]:
+    """Train one network wherever joblib runs this, and hand it back on the CPU."""
+    target = resolve_device(device)
+    with seeded(seed):
+        network = Network(**design).to(target)
+    data, held = (
+        Examples._make([*(torch.tensor(array, dtype=torch.float32, device=target) for array in side), scale])
+        for side in arrays
+    )
+    history = train(network, data, held, schedule, seed, file, show)
+    return network.cpu(), history

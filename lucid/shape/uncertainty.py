@@ -72,3 +72,8 @@ def decompose(samples: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
 def calibration(errors: NDArray, variance: NDArray) -> float:
     """The factor on the variances with which 95% intervals hold 95% of these errors."""
     return float(np.quantile(errors**2 / variance, 0.95) / ndtri(0.975) ** 2)
+
+
+def joined(parts: list[ShapePrediction]) -> ShapePrediction:
+    """The predictions of several batches as one."""
+    return ShapePrediction(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})

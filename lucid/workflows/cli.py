@@ -23,11 +23,12 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar=("NAME", "VALUE"),
-        help="set one parameter",
+        help="set one parameter, or as study.NAME one setting of a study",
     )
     run.add_argument("-o", "--output", type=Path, metavar="DIR", help="where results go (default: under outputs/)")
     init = commands.add_parser("init", help="copy the notebooks and params files into a folder")
     init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--student", action="store_true", help="leave out the solutions of the exercises")
     return parser
 
 
@@ -36,8 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         if options.command == "init":
-            course.copy_to(options.folder)
-            print(f"The course is in {options.folder}. There, run `lucid run` or open notebooks/ in JupyterLab.")
+            course.copy_to(options.folder, options.student)
+            print(f"The course is in {options.folder}. There, open notebooks/ in JupyterLab.")
         else:
             file, *more = options.file or [None]
             if more:

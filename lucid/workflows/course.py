@@ -1,6 +1,7 @@
 """Where the notebooks and params files are, and how to copy them."""
 
 import ast
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import jupytext
 from lucid.checks import listing, suggestion
 
 PATTERN = "[0-9][0-9]_*.py"
+_SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION$.*?# END SOLUTION$", re.MULTILINE | re.DOTALL)
 
 
 def shipped() -> Path:
@@ -52,7 +54,26 @@ def defaults(source: Path) -> dict[str, Any]:
     return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
 
 
-def copy_to(target: Path) -> None:
+def without_solutions(source: str) -> str:
+    """Code with each solution replaced by a gap.
+
+    >>> print(without_solutions("def f():\\n    # BEGIN SOLUTION\\n    return 1\\n    # END SOLUTION"))
+    def f():
+        raise NotImplementedError("Your answer goes here.")
+    """
+    return _SOLUTION.sub(r'\1raise NotImplementedError("Your answer goes here.")', source)
+
+
+def _write_for_students(source: Path, target: Path) -> None:
+    """Write both halves of a pair without the solutions, and without outputs, which could give them away."""
+    notebook = jupytext.read(source)
+    for cell in notebook.cells:
+        cell.source = without_solutions(cell.source)
+    for ending in (".py", ".ipynb"):
+        jupytext.write(notebook, target.with_suffix(ending), fmt="py:percent" if ending == ".py" else None)
+
+
+def copy_to(target: Path, student: bool = False) -> None:
     """Copy notebooks/ and params/ into a folder. Nothing is copied if anything would be overwritten."""
     root = shipped()
     files = [path.relative_to(root) for name in ("notebooks", "params") for path in (root / name).glob("*.*")]
@@ -62,3 +83,5 @@ def copy_to(target: Path) -> None:
     for file in files:
         (target / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(root / file, target / file)
+    for source in (root / "notebooks").glob(PATTERN) if student else ():
+        _write_for_students(source, target / "notebooks" / source.name)

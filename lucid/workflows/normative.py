@@ -15,7 +15,8 @@ from lucid.atlas import Atlas
 from lucid.atlas.schema import Schema
 from lucid.checks import listing, warn
 from lucid.data import Cohort
-from lucid.data.study import Study, StudyData, read_study
+from lucid.data.study import Study
+from lucid.data.study_files import StudyData, read_study
 from lucid.splits import subject_folds
 from lucid.workflows import diagnostics
 

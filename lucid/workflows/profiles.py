@@ -97,12 +97,14 @@ def measure_folder(
     jobs = (delayed(_attempt)(volumes[n], own, names, folder and folder / f"{n}.png") for n, own in points.items())
     results = dict(zip(points, Parallel(n_jobs)(jobs), strict=True))
     failed = dict(sorted((failed | {name: own for name, own in results.items() if isinstance(own, str)}).items()))
-    done = {name: own for name, own in results.items() if name not in failed}
+    done = {name: own for name, own in results.items() if not isinstance(own, str)}
     reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(failed.items())[:10])
     if not done:
         raise ValueError(f"No mask in {masks} could be measured.{reasons}")
     if failed:
         warn(f"{len(failed)} of {len(failed) + len(done)} cases are left out.{reasons}")
     target = mean_depths([distances for _, distances in done.values()], names) if target is None else target
-    table = pd.concat({name: register(*own, target, n_depths) for name, own in done.items()}, names=["case", None])
+    table = pd.concat(
+        {name: register(own[0], own[1], target, n_depths) for name, own in done.items()}, names=["case", None]
+    )
     return Profiles(table.reset_index("case").set_axis(np.arange(len(table))), target, failed)
