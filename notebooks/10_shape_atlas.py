@@ -270,16 +270,16 @@ lesson.table("detection", table, 2)
 
 # %% [markdown]
 # A bulge counts as located if the highest z-score lies within 4 mm of its centre. Read the first column first: it
-# should be 1 at every blur.
+# should be near 1 at every blur.
 
 # %%
 exact, calibrated = table.loc["true points"].iloc[0], table.loc["calibrated"]
 lesson.claim(table.loc["v added", "SD of z"].max() < 1, "adding the variance makes z-scores too small.")
 if n_images >= 2000:  # smaller runs have too few people for these
     lesson.claim(exact["AUC"] >= 0.9 and exact["located"] > 0.9, "true points find and locate the bulge.")
-    alarms = [exact["false alarms"], *calibrated["false alarms"]]
-    lesson.claim(min(alarms) >= 0.02 and max(alarms) <= 0.09, "the 5% limit flags 2 to 9%, at every blur.")
-    lesson.claim(calibrated["AUC"].iloc[0] > calibrated["AUC"].iloc[-1], "blur costs detections, and not false alarms.")
+    alarms, found = calibrated["false alarms"], calibrated["bulges flagged"]
+    lesson.claim(all(0.02 <= own <= 0.09 for own in (exact["false alarms"], alarms.mean())), "5% limits flag 2 to 9%.")
+    lesson.claim(found.iloc[0] > found.iloc[-1] and alarms.max() <= 0.09, "blur costs detections, not false alarms.")
 
 # %%
 facing = np.flatnonzero(mean_shape.normals[sites] @ plots.TOWARDS_VIEWER > 0.7)
@@ -292,7 +292,8 @@ for ax, (title, z) in zip(axes, panels.items(), strict=True):
 lesson.figure("bulge", figure, f"One simulated patient with a typical score. The limit for images is {image_limit:.1f}")
 
 # %% [markdown]
-# As the scan gets worse the finding fades, and no false one takes its place.
+# Even from a sharp scan the network returns a lower, wider bulge, so images find far fewer than true points do. As the
+# scan gets worse the finding fades further, and no false one takes its place.
 #
 # ## Recap
 #

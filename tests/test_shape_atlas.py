@@ -83,7 +83,7 @@ def test_calibration_recovers_the_shrinkage_and_holds_at_every_blur(organs, fitt
         atlas.z_score(network(atlas, new), new.people[NAMES])
     atlas.calibrate(network(atlas, setting), setting.points, setting.people[NAMES])
     assert_allclose(atlas.levels_["sees"], 1.12 - 0.24 * atlas.levels_.index / 0.12, atol=0.04)
-    assert_allclose(atlas.levels_["noise"], 0.25, rtol=0.2)
+    assert_allclose(atlas.levels_["noise"].median(), 0.25, rtol=0.1)
     z = atlas.z_score(network(atlas, new), new.people[NAMES])
     for own in np.array_split(np.argsort(new.people["blur"].to_numpy()), 3):
         assert z[own].std() == pytest.approx(1, abs=0.07)

@@ -140,7 +140,8 @@ class Analysis:
         """The user's columns and the scores, in the files' order."""
         own, about = self.data.everyone, self.data.about
         given = own.X.assign(**{own.response: own.y}, **({own.visit: about["visit"]} if own.visit else {}))
-        return given.join(self.scores.join(about.drop(columns=["visit", "scan"])), rsuffix="_lucid")
+        ours = self.scores.join(about.drop(columns=["visit", "scan"]))
+        return given.join(ours.rename(columns={name: f"{name}_lucid" for name in given}))
 
 
 def _scans(data: StudyData, z: pd.Series, atlas: Atlas) -> pd.DataFrame:
