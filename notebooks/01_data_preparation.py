@@ -59,7 +59,12 @@ lesson = Lesson("01_data_preparation", globals())  # checks the parameters, and 
 # | $c = (c_1, \dots, c_N)$ | covariates | age, height, weight |
 #
 # Two more columns say whose row it is: the **subject**, and the **visit** for people who were scanned again.
-# A cohort such as OASIS, with one number a scan, has no position.
+# A cohort with one number a scan, such as the brain volumes of OASIS, has no position. **Landmarks** are named
+# positions. The airway's are the nasal spine, the choana at the back of the nose, the tip of the epiglottis, the true
+# vocal cords (TVC), the subglottis just below them, and the carina.
+#
+# A `Cohort` holds the table and these roles. It offers `.X` and `.y`, `.scans` with one row a scan, `.at(landmark)`,
+# and `.complete()` for the rows that have every covariate.
 
 # %%
 cohort = lesson.cohort()
@@ -99,7 +104,7 @@ lesson.figure("profiles", figure, cohort.title)
 
 # %% [markdown]
 # In the simulated airways, look for four things that an atlas must cope with. The mean changes sharply along
-# the airway, most of all at the true vocal cords (TVC). Older children are larger *and differ more from one
+# the airway, most of all at the vocal cords. Older children are larger *and differ more from one
 # another*. Some lines stop early, where the scan did not cover the whole airway. And a line that is high at one
 # depth is high next to it, so its rows are far from independent.
 #
@@ -142,7 +147,7 @@ by_row = error_on(np.random.default_rng(seed).random(len(inputs)) < 0.2)
 print(f"MARPD on hidden rows: {by_row:.1f}%")
 
 # %% [markdown]
-# For the simulated cohort we can ask how well the *true* mean does. No honest model beats it on new children.
+# For the simulated cohort we can ask how well the *true* mean does. No honest model beats it by much on new children.
 
 # %%
 if cohort.simulated:
@@ -191,8 +196,8 @@ lesson.table("split", pd.DataFrame(sizes).T)
 # %% [markdown]
 # ## What we hope to find
 #
-# The simulator can also narrow an airway. Here is one simulated child with and without a stenosis that takes
-# half the area below the vocal cords, against the true range for children like this one.
+# The simulator can also narrow an airway. Here is one simulated child with and without a stenosis, a narrowing
+# that takes half the area at the subglottis, against the true range for children like this one.
 
 # %%
 healthy, narrowed = (simulate_airway(n_children=1, stenosis=loss, crop=False, seed=2) for loss in (0, 0.5))

@@ -40,6 +40,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.neighbors import KNeighborsRegressor
 from torch import nn
 
 import lucid
@@ -99,7 +100,7 @@ def moments(c):
 
 # %% [markdown]
 # We train it on the negative log-likelihood, or NLL (Eq. 4). Its first part punishes a wide variance, and its
-# second a residual that is large for the variance claimed.
+# second a residual that is large for the variance claimed. Its unit is the nat: 0.1 less is about 10% more density.
 #
 # $$\mathcal L = \tfrac12 \log(2\pi f^v) + \frac{(y - f^m)^2}{2 f^v}$$
 
@@ -134,7 +135,7 @@ lesson.claim(gap["learned spread"] < gap["one spread"], "a learned spread covers
 # ## The whole anatomy
 #
 # In the paper each small network also takes the position, and so runs once for every row. That is
-# `architecture="paper"`. The default, `"lowrank"`, writes each term as a short sum of products instead:
+# `architecture="paper"`. What we call the default, `"lowrank"`, writes each term as a short sum of products instead:
 #
 # $$f_i(c_i, x) = \sum_r a_{ir}(c_i)\, b_{ir}(x).$$
 #
@@ -168,7 +169,7 @@ lesson.figure("history", figure, cohort.title)
 #
 # An area can't be negative, and growth multiplies it more than it adds to it. A normal distribution around a sum suits
 # neither fact. So the default also tries powers and the logarithm of $y$, and skewed or heavy-tailed residuals. It
-# keeps them only if they are convincingly better on held-out people.
+# keeps them only if they are convincingly better on held-out people. The two choices together are the **family**.
 
 # %%
 print(atlas.family_)
@@ -260,8 +261,10 @@ if cohort.simulated:
 #
 # ## Is it calibrated for everyone?
 #
-# One good average can hide a bad subgroup. So we score every person by an atlas fitted without them, and look at
-# groups. A **worm plot** shows the quantiles of their z-scores minus those of a standard normal. It should lie flat
+# One good average can hide a bad subgroup. So `cross_scores` scores every person by an atlas fitted without them,
+# and we look at groups. (From here on, `lesson.atlas` gives an unfitted atlas with the settings above.)
+#
+# A **worm plot** shows the quantiles of their z-scores minus those of a standard normal. It should lie flat
 # in the grey band. A shifted worm means a biased mean, a tilted one a wrong spread, and a U shape missed skew.
 
 # %%
@@ -414,6 +417,7 @@ tangled = square["a"] * square["b"]  # a pure interaction: its mean is zero give
 # %% tags=["check"]
 additive = lucid.Atlas(random_state=0).fit(square, tangled)
 assert np.var(tangled - additive.predict(square)) > 0.9 * np.var(tangled)
+assert KNeighborsRegressor().fit(square[::2], tangled[::2]).score(square[1::2], tangled[1::2]) > 0.7  # no mere noise
 
 # %% [markdown]
 # **3. Extend.** Build the ECE yourself: the mean gap between level and coverage, at 100 levels from 0 to 1. Can a model

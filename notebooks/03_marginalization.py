@@ -17,8 +17,8 @@
 #
 # We meet it in a toy with exact answers, then in a cohort, and finally use it to fill empty cells.
 #
-# **You need** notebook 02, and conditional expectations. **It runs** in about a minute.
-# The toy and the default cohort are **simulated**.
+# **You need** notebook 02, and conditional expectations. **It runs** in about a minute. The toy and the default cohort
+# are **simulated**.
 
 # %% tags=["parameters"]
 dataset = "airway"
@@ -54,8 +54,8 @@ lesson = Lesson("03_marginalization", globals())
 # ## A toy
 #
 # Let $y = \sin c_1 + c_2 + \epsilon$, with $c_1$ uniform on $[-2, 2]$ and noise of standard deviation 0.1. We
-# keep that formula, and change only how $c_2$ is tied to $c_1$: not at all, loosely ($c_2 = e^{c_1}$ plus noise),
-# or exactly ($c_2 = e^{c_1}$).
+# keep that formula, and change only how $c_2$ is tied to $c_1$: not at all ($c_2 = e^u$ for a fresh uniform $u$),
+# loosely ($c_2 = e^{c_1}$ plus noise), or exactly ($c_2 = e^{c_1}$).
 
 # %%
 toys = {tie: simulate_toy(tie, n=toy_size, seed=seed) for tie in TIES}
@@ -76,9 +76,10 @@ fits = {tie: fit_toy(toy, toy_seeds[0]) for tie, toy in toys.items()}
 #
 # $$\mathrm E[y \mid c_1] = f_1(c_1) + \int f_2(c_2)\, p(c_2 \mid c_1)\, dc_2 .$$
 #
-# Under independence the integral is a constant. For $c_2$ that constant is $\mathrm E[\sin c_1]$, which in
-# general is not the $\sin \mathrm E[c_1]$ of the paper's Eq. S.19; here both happen to be zero. Under the exact
-# tie we get $\sin c_1 + e^{c_1}$ and $c_2 + \sin \log c_2$ (S.22, S.23). The loose tie needs Bayes' rule on a grid.
+# Under independence the integral is a constant, $\mathrm E[c_2] = \sinh(2) / 2$. In the marginal of $c_2$ the constant
+# is $\mathrm E[\sin c_1]$, which in general is not the $\sin \mathrm E[c_1]$ of the paper's Eq. S.19; here both happen
+# to be zero. Under the exact tie we get $\sin c_1 + e^{c_1}$ and $c_2 + \sin \log c_2$ (S.22, S.23). The loose tie
+# needs Bayes' rule on a grid.
 
 # %%
 grids = {"c1": np.linspace(-2, 2, 101), "c2": np.exp(np.linspace(-2, 2, 101))}
@@ -206,15 +207,16 @@ if len(names) > 1:
 # $$\mathrm{Var}(y \mid c_i, x) = \underbrace{\mathrm E[f^v(c, x) \mid c_i]}_{\text{expected variance}}
 # + \underbrace{\mathrm{Var}(f^m(c, x) \mid c_i)}_{\text{variance of the mean}} .$$
 #
-# Children of the same age, height and weight differ; and children of one age differ in height and weight.
+# Children of the same age, height and weight differ; and children of one age differ in height and weight. Under a
+# learned family the same law holds, with each child's mean and variance taken in the response's own units.
 
 # %%
 first, at = names[0], cohort.locate(landmark)
 value = train.scans[first].median()
 people = atlas.sample_covariates(first, value, n=20_000)
-f_m, std = atlas.predict(people.assign(**({cohort.position: at} if cohort.position else {})), return_std=True)
+mean, std = atlas.predict(people.assign(**({cohort.position: at} if cohort.position else {})), return_std=True)
 
-by_hand = pd.Series({"mean": f_m.mean(), "expected_variance": np.mean(std**2), "variance_of_mean": f_m.var()})
+by_hand = pd.Series({"mean": mean.mean(), "expected_variance": np.mean(std**2), "variance_of_mean": mean.var()})
 by_lucid = atlas.marginal(first, [value], at).iloc[0][by_hand.index].astype(float)
 assert np.allclose(by_hand, by_lucid, rtol=[0.01, 0.03, 0.15], atol=1e-9)  # up to the sampling error
 lesson.table("by_hand", pd.DataFrame({"by hand": by_hand, "atlas.marginal": by_lucid}), 5)
@@ -356,14 +358,14 @@ lesson.table(
 # and of the marginal of $c_1$?
 
 # %%
+u, e1, e2 = np.random.default_rng(0).normal(size=(3, 2000))
+pair = pd.DataFrame({"c1": u, "c2": u + 0.5 * e1})
+simpson = lucid.Atlas(random_state=0).fit(pair, pair["c1"] - 2 * pair["c2"] + 0.3 * e2)
 # BEGIN SOLUTION
 own_slope, marginal_slope = 1, -1  # even the sign can differ: Simpson's paradox
 # END SOLUTION
 
 # %% tags=["check"]
-u, e1, e2 = np.random.default_rng(0).normal(size=(3, 2000))
-pair = pd.DataFrame({"c1": u, "c2": u + 0.5 * e1})
-simpson = lucid.Atlas(random_state=0).fit(pair, pair["c1"] - 2 * pair["c2"] + 0.3 * e2)
 slopes = [curve("c1", [-0.5, 0.5])["mean"].diff().iloc[1] for curve in (simpson.effect, simpson.marginal)]
 assert np.allclose(slopes, [own_slope, marginal_slope], atol=0.15)
 
@@ -381,7 +383,7 @@ parts = simpson.marginal("c1", [0]).iloc[0]
 assert np.allclose(parts[["expected_variance", "variance_of_mean"]], [expected_variance, variance_of_mean], rtol=0.2)
 
 # %% [markdown]
-# **3. Break.** Imputation assumes that cells are missing at random. Choose rows `gone` whose $c_2$ to hide, so that
+# **3. Break.** Imputation assumes that cells are missing at random. Mark rows of `pair` whose $c_2$ to hide, so that
 # `simpson.impute` comes out too low on average.
 
 # %%

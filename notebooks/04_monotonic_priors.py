@@ -36,6 +36,7 @@ output_dir = "outputs/interactive"
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import nnls
 
 from lucid import Atlas, plots
 from lucid.atlas.columns import Column
@@ -96,7 +97,8 @@ def monotone(u, W1, b1, W2, b2):
 
 
 # %% [markdown]
-# It holds for *any* weights, so we try it on wild random ones. It is also what `lucid` computes.
+# It holds for *any* weights, so we try it on wild random ones. It is also what `lucid` computes, whose raw
+# weights, before any bound, PyTorch keeps under the name `original`.
 
 # %%
 torch.manual_seed(seed)
@@ -130,6 +132,19 @@ for ax, curves, title in zip(axes, [ramps, sums], ["the ramps", "sums with rando
     ax.plot(values, curves - curves[0])
     ax.set(xlabel=cohort.label(first), ylabel="value", title=title)
 lesson.figure("ramps", figure)
+
+# %% [markdown]
+# At one landmark, and for one covariate, the fit is then non-negative least squares. The atlas adds a penalty on bends,
+# and lets the weights vary smoothly with position, so its curve is the calmer of the two.
+
+# %%
+here, sign = train.at(landmark).complete(), cohort.monotonic[first]
+basis = sign * Spline(column, size=7, ramps=True)(column.encode(here.table[first]))
+b, _ = nnls(basis - basis.mean(0), here.y - here.y.mean())
+by_hand = here.y.mean() + (basis - basis.mean(0)) @ b
+
+alone = Atlas(monotonic={first: sign}, family="normal", random_state=seed).fit(here.table[[first]], here.y)
+assert np.std(by_hand - alone.predict(here.table)) < 0.3 * here.y.std()
 
 # %% [markdown]
 # ## The same atlas, with the priors
@@ -265,6 +280,6 @@ def concave_basis(c, knots):
 
 
 # %% tags=["check"]
-curves = concave_basis(np.linspace(0, 1, 50), np.linspace(0.2, 1, 5)) @ rng.exponential(size=(5, 20))
+curves = concave_basis(np.linspace(0, 1, 50), np.linspace(0.2, 1, 5)) @ np.random.default_rng(0).random((5, 20))
 assert (np.diff(curves, axis=0) > 0).all()
 assert np.diff(curves, 2, axis=0).max() < 1e-9 < -np.diff(curves, 2, axis=0).min()

@@ -123,7 +123,8 @@ lesson.claim(slope < 0.9, "extreme z-scores are followed by milder ones.")
 # ## A prediction with an interval
 #
 # We must not take $r$ from the pairs that we score. But the paper's split leaves no repeat visits to learn it
-# from, so we split again, by folds, with repeat visitors on both sides.
+# from, so we split again, by folds, with repeat visitors on both sides. This atlas also learns its family, and has
+# other test people, so its scores are not comparable with those above.
 
 # %%
 hidden = subject_folds(cohort.table[cohort.subject]) < 2
@@ -226,12 +227,12 @@ lesson.claim(smaller["change score"] > smaller["z-score"], "the change score not
 # give them a useless treatment. What is their mean z-score at the next visit?
 
 # %%
+first, second = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 200_000).T
 # BEGIN SOLUTION
 next_z = 0.6 * -2.4  # an apparent cure, which is why a trial needs a control group
 # END SOLUTION
 
 # %% tags=["check"]
-first, second = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 200_000).T
 assert abs(second[first < -2].mean() - next_z) < 0.1
 
 # %% [markdown]
@@ -251,8 +252,8 @@ assert np.isclose(np.mean((second - first) ** 2), error_of_rule(0.6), rtol=0.02)
 assert error_of_rule(1) == 0
 
 # %% [markdown]
-# **3. Break.** Compute the change scores `hasty` of these healthy children as if $r$ were 0.95, as it might be for
-# scans a week apart. How many now leave ±1.96?
+# **3. Break.** From the healthy z-scores `first` and `second`, compute change scores as if $r$ were 0.95, as it might
+# be for scans a week apart. How many now leave ±1.96?
 
 # %%
 # BEGIN SOLUTION
@@ -260,4 +261,5 @@ hasty = (second - 0.95 * first) / np.sqrt(1 - 0.95**2)  # about half
 # END SOLUTION
 
 # %% tags=["check"]
-assert 0.45 < 1 - metrics.coverage(hasty) < 0.52
+print(f"{1 - metrics.coverage(hasty):.0%} false alarms")
+assert np.isclose(np.var(hasty), 7.82, rtol=0.02)

@@ -11,10 +11,10 @@
 # %% [markdown]
 # # 06 · How does a network predict a shape, and how unsure is it?
 #
-# An atlas needs measurements, and someone has to take them from a scan. For a whole shape that usually means
-# outlining the organ and then placing matching points on it. *VIB-DeepSSM* (Adams and Elhabian) goes straight from
-# the image to the points, and says how far each may be off. We build its loss by hand, train it, and check whether
-# its doubts are deserved.
+# An atlas needs measurements, and someone has to take them from a scan. For a whole shape that usually means outlining
+# the organ and then placing matching points on it. *VIB-DeepSSM* (Adams and Elhabian), a deep statistical shape model
+# with a variational information bottleneck, goes straight from the image to the points, and says how far each may be
+# off. We build its loss by hand, train it, and check whether its doubts are deserved.
 #
 # **You need** PyTorch and the normal likelihood of notebook 02. **It runs** in about three minutes.
 # The default shapes are **simulated**. `params/hippocampus.yaml` runs the lesson on real MRI, and
@@ -66,13 +66,16 @@ import shape_baselines  # lies beside this notebook
 # %% [markdown]
 # ## Shapes as corresponding points
 #
-# Here $x$ is an image, and $y$ lists the coordinates of $M$ points. (The two papers use $x$ differently, and we
-# follow each.) The points *correspond*: point 17 is the same spot on every shape, so that averaging shapes, or
-# predicting one, is plain arithmetic on vectors.
+# Here $x$ is an image, and $y$ lists the coordinates of $M$ points. (We follow each paper's notation: $x$ is no longer
+# a position, and $z$ will be a latent code and not a z-score.) The points *correspond*: point 17 is the same spot on
+# every shape, so that averaging shapes, or predicting one, is plain arithmetic on vectors.
 #
-# Supershapes have three to seven lobes and come with such points. For masks, `lucid` builds a template from the
-# training shapes and bends it onto each. The **outlier degree** says how unusual an image or a shape is: its distance
-# from the mean within the main principal components, plus its distance from them. About 2 is typical.
+# Supershapes are synthetic solids with three to seven lobes, and come with such points. A real scan comes with a *mask*
+# of the organ's voxels, and an *affine* that maps voxels to millimetres. For masks, `lucid` builds a template from the
+# training shapes and bends it onto each.
+#
+# The **outlier degree** says how unusual an image or a shape is: its distance from the mean within the main principal
+# components, plus its distance from them. About 2 is typical.
 
 # %%
 cohort, degrees, test_sets = lesson.shape_cohort()
@@ -110,7 +113,8 @@ lesson.table("correspondence_quality", model_quality(train.points, test.points).
 # $$\mathrm E_{z \sim q(z \mid x)}\big[-\log p(y \mid z)\big]
 # + \beta\, \mathrm{KL}\big[q(z \mid x) \,\|\, \mathcal N(0, I)\big].$$
 #
-# The first term wants $z$ to say much about the shape, and the second charges for all that it says about the image.
+# The first term wants $z$ to say much about the shape, and the second, a Kullback-Leibler divergence, charges for all
+# that it says about the image. The spread of the decoded shapes is called the **aleatoric** uncertainty.
 # We take four images through an untrained network, step by step.
 
 # %%
@@ -135,7 +139,8 @@ decoded.shape  # images, draws, coordinates
 
 # %% [markdown]
 # The paper doesn't say what variance $p(y \mid z)$ has. As its authors do, we take the mean and variance of the 30
-# decoded shapes, and score $y$ under that normal distribution. The KL between two normals has a closed form. Both
+# decoded shapes, and score $y$ under that normal distribution. That approximates $-\log \mathrm E_z\, p(y \mid z)$,
+# of which Eq. 2's first term is an upper bound. The KL between two normals has a closed form. Both
 # terms are averaged over their dimensions, which is the scaling that $\beta = 0.01$ belongs to.
 
 # %%
@@ -188,7 +193,7 @@ lesson.figure("history", figure, cohort.title)
 #
 # ## Is it any good?
 #
-# An error means little without a yardstick. The mean shape ignores the image, and ridge regression is the best
+# An error means little without a yardstick. The mean shape ignores the image, and ridge regression is a penalised
 # linear map from voxels to points. Beside the RMSE of the coordinates stand two distances that don't rely on the
 # correspondences: from the points to the true surface, and between the two surfaces in both directions.
 
@@ -241,7 +246,7 @@ if full_length:
 # ## Where on the shape?
 #
 # Here are the test images of least, median and greatest error, as in the paper's Fig. 4. Error and predicted spread
-# are distances on one colour scale.
+# are distances on one colour scale. The spread includes the part that notebook 07 adds.
 
 # %%
 error = np.linalg.norm(prediction.points - test.points, axis=2)
@@ -307,8 +312,8 @@ too_narrow = np.exp(-2) / np.exp(-4)
 # END SOLUTION
 
 # %% tags=["check"]
-right = torch.distributions.Normal(0, torch.tensor(-4.0).exp().sqrt())
-assert np.isclose(right.stddev / torch.tensor(-4.0).exp(), too_narrow, rtol=0.01)
+buggy = np.exp(-4) * np.random.default_rng(0).normal(size=100_000)
+assert np.isclose(np.log(np.var(too_narrow * buggy)), -4, atol=0.05)
 
 # %% [markdown]
 # **3. Extend.** Build the calibration yourself: the one factor on the variances with which 95% of the errors lie within

@@ -95,8 +95,9 @@ import shape_baselines  # lies beside this notebook
 #
 # ## Concrete dropout
 #
-# Dropout is one: each channel's weights are zero with probability $p$. To learn $p$ we need a gradient, which a coin
-# flip lacks. So we replace the flip by a steep sigmoid of a uniform number $u$.
+# Dropout is one: each channel's weights are zero with probability $p$, which in this section is a rate and no density.
+# To learn $p$ we need a gradient, which a coin flip lacks. So we replace the flip by a steep sigmoid of a uniform
+# number $u$.
 
 # %%
 p, u = torch.tensor(0.2, requires_grad=True), torch.rand(10_000)
@@ -139,14 +140,14 @@ assert torch.allclose(all_at_once, layer(x[:, None], Draw(member=torch.arange(4)
 # %% [markdown]
 # ## Two kinds of uncertainty
 #
-# | Variant | Sets of weights, $T$ | | Variant | Sets of weights, $T$ |
-# |---|---|---|---|---|
-# | `vib` | 1 | | `cd` | 30 masks |
-# | `be` | 4 members | | `be-cd` | 4 × 30 |
-# | `ne` | 4 networks | | `ne-cd` | 4 × 30 |
+# | Variant, and its $T$ sets of weights | Without dropout | With concrete dropout, 30 masks |
+# |---|---|---|
+# | One network | `vib`: 1 | `cd`: 30 |
+# | Batch ensemble | `be`: 4 | `be-cd`: 120 |
+# | Naive ensemble | `ne`: 4 | `ne-cd`: 120 |
 #
-# Each set gives a mean shape $\hat y_t$ and a variance $\hat\sigma_t^2$. The law of total variance, as in notebook 03,
-# splits the whole into the mean of the variances (**aleatoric**) and the variance of the means (**epistemic**).
+# Each set gives a predicted shape $\hat y_t$ and a variance $\hat\sigma_t^2$. The law of total variance, as in notebook
+# 03, splits the whole into the mean of the variances (**aleatoric**) and the variance of the means (**epistemic**).
 #
 # The paper's Eq. 5 writes the latter as a mean of squares minus a squared mean. Try that on coordinates near 1000 mm
 # whose true epistemic variance is 0.01:
@@ -196,6 +197,7 @@ net = ShapeNet(
 )
 runs = [("ne", seed), ("ne-cd", seed)] + [(name, seed + k) for name in ("be", "be-cd") for k in range(n_seeds)]
 
+# %%
 results = {(name, seed): scores for name, scores in shape_baselines.baselines(train, test).items()}
 for name, own_seed in runs:
     results |= shape_baselines.fit_and_score(net.set_params(variant=name, random_state=own_seed), train, test)

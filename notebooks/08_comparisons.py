@@ -51,11 +51,11 @@ import atlas_baselines  # lies beside this notebook
 #
 # | Method | Mean | Variance |
 # |---|---|---|
-# | EBM | additive boosted trees, with the priors | constant |
+# | EBM | explainable boosting machine: additive trees, with the priors | constant |
 # | LightGBM | boosted trees, any interaction | constant |
-# | NAM | an ensemble of additive networks of ExU units | constant |
+# | NAM | neural additive model: an ensemble, of units that can learn steep steps | constant |
 # | MLP+NLL | one network of everything | the same network |
-# | NAMLSS | additive networks; position is one more term | additive |
+# | NAMLSS | NAM for location, scale and shape; position is one more term | additive |
 # | paper | section 3: no prior, complete rows only, or imputed rows too | additive |
 # | default | notebook 02's splines, with a learned family, and with the normal one | additive |
 # | mgcv, gamlss | penalised splines in R, if installed; mgcv also of log y, and with linear covariates | smooth |
@@ -165,7 +165,7 @@ lesson.claim((overall.loc[["EBM", "LightGBM", "NAM"], "ΔNLL low"] > 0).all(), "
 #   separate the two.
 #
 # **Limits.** The intervals cover the choice of test people, and not that of the training people or the seed. Short
-# training handicaps the neural methods most. Among this many comparisons, one in twenty looks real by chance. And a
+# training handicaps the neural methods most. Of the pairs that truly tie, one in twenty looks different. And a
 # simulated cohort can only show how methods behave on that simulation.
 #
 # Both papers are now told. Notebooks 09 and 10 join them into one chain, from a scan to a finding.
@@ -186,16 +186,19 @@ assert np.isclose(pd.concat([gap, gap]).sem() / by_rows, over_rows, rtol=0.05)
 assert np.isclose(np.std(doubled[:, 0] / doubled[:, 1]) / resampled.std(), over_people, rtol=0.05)
 
 # %% [markdown]
-# **2. Break.** Twenty methods are equally good, and each one's score has a standard error of 1. We report the best.
-# Simulate by how much it `flatters` on average.
+# **2. Break.** Say that $k$ methods are equally good, and each one's score has a standard error of 1. We report
+# the highest. Simulate by how much that flatters on average, and try $k = 20$.
+
 
 # %%
-# BEGIN SOLUTION
-flatters = np.random.default_rng(0).normal(size=(10_000, 20)).max(1).mean()  # so never tune on the test people
-# END SOLUTION
+def flattery(k):
+    # BEGIN SOLUTION
+    return np.random.default_rng(0).normal(size=(10_000, k)).max(1).mean()  # so never tune on the test people
+    # END SOLUTION
+
 
 # %% tags=["check"]
-assert 1.75 < abs(flatters) < 2
+assert np.allclose([flattery(k) for k in (1, 2, 3)], np.array([0, 1, 1.5]) / np.sqrt(np.pi), atol=0.05)
 
 # %% [markdown]
 # **3. Extend.** Add a method. It takes the training and test cohorts, and returns the test rows' `y`, `mean`,
@@ -213,4 +216,5 @@ def one_normal(train, test):
 
 # %% tags=["check"]
 dull = atlas_baselines.run(one_normal, splits)
+assert 0.6 < dull["z"].std() < 1.4
 assert np.isclose(-dull["log_prob"].mean(), metrics.gaussian_nll(dull["y"], dull["mean"], cohort.y.std()), atol=0.1)

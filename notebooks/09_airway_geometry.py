@@ -13,9 +13,9 @@
 #
 # Notebooks 01 to 05 began with a table of areas. A hospital begins with a CT scan. The LucidAtlas paper gets from one
 # to the other in four steps (S.4.2.1): outline the airway, find its centreline, cut it into cross-sections, and line up
-# everyone's landmarks. We build them, run the whole chain, and look for a stenosis at the end of it.
+# everyone's landmarks. We build the last three, train the first, and look for a stenosis with the whole chain.
 #
-# **You need** notebook 02, and to have seen a Laplacian. **It runs** in about four minutes. The default scans are
+# **You need** notebook 02, and to have seen a Laplacian. **It runs** in about six minutes. The default scans are
 # **simulated**. `params/hippocampus.yaml` segments real MRI, and `params/my_airways.yaml` measures your own masks.
 
 # %% tags=["parameters"]
@@ -25,7 +25,7 @@ masks = None
 subject_pattern = None
 markups = None  # a folder of landmark files for `masks`
 segmentation_steps = 250
-n_children = 75  # simulated scans for the atlas
+n_children = 100  # simulated scans for the atlas
 device = "auto"
 seed = 0
 assert_claims = False
@@ -35,6 +35,7 @@ output_dir = "outputs/interactive"
 import tempfile
 import warnings
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -83,9 +84,9 @@ print(f"True area {area:.0f} mm². The slices give {by_slice.min()} to {by_slice
 # matrix is the Laplacian of the graph of neighbouring voxels.
 
 # %%
-number = np.where(phantom, np.cumsum(phantom).reshape(phantom.shape) - 1, -1)
-pairs = np.hstack([[number.ravel(), np.roll(number, 1, axis).ravel()] for axis in range(3)])
-a, b = pairs[:, (pairs >= 0).all(0)]
+number = np.where(phantom, np.cumsum(phantom).reshape(phantom.shape) - 1, -1)  # each voxel's row, and -1 outside
+pairs = np.hstack([[number.ravel(), np.roll(number, 1, axis).ravel()] for axis in range(3)])  # each with its neighbours
+a, b = pairs[:, (pairs >= 0).all(0)]  # the links that lie within the mask
 links = sparse.coo_array((np.ones(len(a)), (a, b)), shape=[phantom.sum()] * 2)
 system = sparse.csgraph.laplacian(links + links.T).tolil()
 
@@ -119,7 +120,8 @@ assert np.allclose(centre(0.4), [np.interp(0.4, levels, axis) for axis in centre
 # any other stretch of the tube that a plane happens to meet. It reads a file, so that voxel sizes come along.
 
 # %%
-work = Path((scratch := tempfile.TemporaryDirectory()).name)
+scratch = tempfile.TemporaryDirectory()
+work = Path(scratch.name)
 write_image(work / "phantom.nii.gz", phantom, np.eye(4))
 cuts = lucid.cross_sections(work / "phantom.nii.gz", start, end)
 
@@ -173,7 +175,7 @@ assert np.allclose(by_hand, registration.register(cuts, along, depths)["area_mm2
 
 # %% [markdown]
 # `measure_folder` does all of this for a folder of masks with landmark files, from 3D Slicer or as tables. Real folders
-# hold mistakes, so we plant two. One child's landmarks are swapped, and another's scan ends at the subglottis.
+# are untidy, so we swap two of one child's landmarks, and take away another's last one, as a short scan would.
 
 
 # %%
@@ -188,6 +190,7 @@ few = write_cases(work / "few", list(teaching.items())[:5])
 teaching["child001"].landmarks.rename({"TVC": "choana", "choana": "TVC"}).to_csv(few / "child001.csv")
 teaching["child002"].landmarks.iloc[:-1].to_csv(few / "child002.csv")
 
+# %%
 if markups and not masks:
     raise ValueError("markups holds the landmarks of your masks, so give masks too.")
 with warnings.catch_warnings(action="ignore"):  # the next cell lists what failed
@@ -217,23 +220,24 @@ if markups and not images:
 #
 # ## From the image to the mask
 #
-# Air is black in CT, so a threshold seems enough. **Dice** measures the overlap of two masks, from 0 to 1.
+# Air is -1000 Hounsfield units (HU) in CT and tissue about 0, so a threshold seems enough. **Dice** measures the
+# overlap of two masks, from 0 to 1.
 
 # %%
 print(f"Dice of a threshold at -500 HU: {dice(scan.image < -500, scan.mask):.2f}")
 
 # %% [markdown]
 # The threshold also takes the sinus, the oesophagus and the air outside. Telling those apart needs a wide view, while
-# the edge needs full resolution. The paper therefore trains two U-Nets. The first sees a coarse image. The second sees
-# the full one, with the first one's answer as an extra channel.
+# the edge needs full resolution. The paper therefore trains two U-Nets, convolutional networks that label each voxel.
+# The first sees a coarse image. The second sees the full one, with the first one's answer as an extra channel.
 
 # %%
 if real := lesson.real_shapes():
     train, test = real.split()
-    title, training, testing = real.title, *((part.images, part.masks, part.affines) for part in (train, test))
+    training, testing = (train.images, train.masks, train.affines), (test.images, test.masks, test.affines)
 else:
     cases = [scan[:3] for scan in teaching.values()]
-    title, training, testing = "Simulated CT", list(zip(*cases[4:], strict=True)), list(zip(*cases[:4], strict=True))
+    training, testing = list(zip(*cases[4:], strict=True)), list(zip(*cases[:4], strict=True))
 
 segmenter = lucid.Segmenter(n_steps=segmentation_steps, device=device, random_state=seed).fit(*training)
 segmenter.save(lesson.folder / "segmenter.safetensors")
@@ -252,7 +256,7 @@ for ax, k in zip(axes, overlaps.argsort()[[0, len(overlaps) // 2, len(overlaps) 
     ax.contour(testing[1][k][plane].T, [0.5], colors=plots.COLOURS["light"], linewidths=2)
     ax.contour(found[k][plane].T, [0.5], colors=plots.COLOURS["fit"], linewidths=1)
     ax.set(xticks=[], yticks=[], title=f"Dice {overlaps[k]:.2f}", aspect=spacing[2] / spacing[1])
-lesson.figure("segmentation", figure, f"{title}: truth in blue, prediction in orange")
+lesson.figure("segmentation", figure, f"{real.title if real else 'Simulated CT'}: truth in blue, prediction in orange")
 
 if real:
     lesson.finish("The trained segmenter is saved. The rest of the lesson needs the simulator.")
@@ -276,7 +280,8 @@ def from_images(cohort, name, first_seed, depths=None):
     return replace(cohort, table=table), result.depths
 
 
-reference, depths = from_images(simulate_airway(n_children=n_children, crop=False, seed=11), "reference", 2000)
+children = simulate_airway(n_children=n_children, crop=False, seed=11)
+reference, depths = from_images(children, "reference", 2000)
 groups = {"healthy": 0.0, "stenosis": 0.5}
 new = {name: simulate_airway(n_children=n_children // 3, stenosis=s, crop=False, seed=12) for name, s in groups.items()}
 imaged = {name: from_images(cohort, name, 3000, depths)[0] for name, cohort in new.items()}
@@ -300,10 +305,11 @@ print(f"That would flag {anywhere.mean():.0%} of the healthy children.")
 # Among 500 depths, some are always extreme. Dividing 5% by 500 would go too far the other way, since neighbours move
 # together. So we let healthy people set the limit. A child's **overall score** is the mean of the largest 1% of $|z|$.
 # Among $n$ healthy children who were scored out of sample, take the $\lfloor 0.05\,(n + 1) \rfloor$-th highest score.
-# A new healthy child is equally likely to take any rank among them, and so exceeds it at most 5% of the time.
+# A new healthy child is equally likely to take any rank among them, and so exceeds it about 5% of the time. (If one
+# atlas scores both, that is an exact bound. Here the folds' atlases are a little worse, which errs on the safe side.)
 
 # %%
-normal = held_out.abs().groupby(reference.table["child"]).apply(lambda own: own.nlargest(-(-len(own) // 100)).mean())
+normal = held_out.abs().groupby(reference.table["child"]).apply(lambda own: own.nlargest(ceil(len(own) / 100)).mean())
 assert np.allclose(normal, deviation.overall_score(held_out, reference.table["child"]))
 
 rate = max(0.05, 1 / (len(normal) + 1))  # a very small run can't reach 5%
@@ -331,8 +337,8 @@ lesson.figure("stenosis", figure, "A simulated child, from the image alone: the 
 # ## How often does it work?
 #
 # The **AUC** is the chance that a patient scores above a healthy child. A stenosis counts as located if the lowest
-# z-score lies within 0.05 of the subglottis. So few scans give rough figures, so we repeat the test on the true
-# profiles, which are cheap, with hundreds of children in each group.
+# z-score lies within 0.05 of the subglottis. We repeat the test on the same children's true profiles, which
+# shows what the images cost. Then we take hundreds of children for each group, which shows what a small cohort costs.
 
 
 # %%
@@ -357,9 +363,18 @@ exact = lesson.atlas(fitting).fit(fitting.X, fitting.y)
 exact_normal = deviation.overall_score(exact.z_score(setting.X, setting.y), setting.table["child"])
 many = {name: simulate_airway(n_children=1000, stenosis=s, crop=False, seed=15) for name, s in groups.items()}
 
-table = {"from images": detection(atlas, normal, imaged), "true profiles": detection(exact, exact_normal, many)}
+with warnings.catch_warnings(action="ignore"):
+    same = lesson.atlas(children).fit(children.X, children.y)
+    same_z = evaluation.cross_scores(lesson.atlas(children), children)["z"]
+
+# %%
+table = {
+    "from images": detection(atlas, normal, imaged),
+    "their true profiles": detection(same, deviation.overall_score(same_z, children.table["child"]), new),
+    "many true profiles": detection(exact, exact_normal, many),
+}
 lesson.table("detection", table := pd.DataFrame(table).T)
-true = table.loc["true profiles"]
+true = table.loc["many true profiles"]
 lesson.claim(0.02 <= true["healthy flagged"] <= 0.09, "the 5% limit flags 2 to 9% of new healthy children.")
 lesson.claim(true["AUC"] >= 0.9 and true["located"] > 0.85, "the stenosis has an AUC of 0.9 or more, and is located.")
 

@@ -87,7 +87,7 @@ def blur_of(cohort):
 # ## One number a point
 #
 # An atlas takes one response, and a point has three coordinates. Two of them only slide it along the surface, which
-# changes no shape. So we keep the third: the displacement from the mean shape along its outward normal $n$,
+# changes no shape. So $y$ is one number again: the displacement from the mean shape along its outward normal $n$,
 #
 # $$y = n \cdot (p - \bar p).$$
 #
@@ -181,28 +181,37 @@ lesson.figure("shrinkage", figure, healthy.title)
 #
 # We describe what the network does by a regression, on people whose true points we know:
 #
-# $$\hat y = \text{offset} + a\, f^m + b\,(y - f^m) + \epsilon, \qquad \mathrm{Var}(\epsilon) = c\, v .$$
+# $$\hat y = o + \alpha\, f^m + \gamma\,(y - f^m) + \epsilon, \qquad \mathrm{Var}(\epsilon) = \kappa\, w\, v .$$
 #
-# It *follows* a share $a$ of what the covariates do, *sees* a share $b$ of the person's own deviation, and adds *noise*
-# in proportion to its doubt. All three are fitted at several levels of blur, which stands for whatever we know of a
-# scan's quality.
+# It *follows* a share $\alpha$ of what the covariates do, *sees* a share $\gamma$ of the person's own deviation, and
+# adds *noise* of $\kappa$ times its doubt. Each point has an offset $o$ and a weight $w$ of its own. Subtracting each
+# point's mean over people takes care of the offsets, and the rest is least squares.
+
+# %%
+columns = [(part - part.mean(0)).ravel() for part in (np.broadcast_to(f_m, y.shape), y - f_m, y_hat)]
+(follows, sees), *_ = np.linalg.lstsq(np.transpose(columns[:2]), columns[2], rcond=1e-6)
+print(f"Over all scans, it follows {follows:.2f} and sees {sees:.2f}.")
+
+# %% [markdown]
+# `calibrate` does so at several levels of blur, which stands for whatever we know of a scan's quality.
 
 # %%
 atlas.calibrate(prediction, calibration.points, covariates(calibration), blur_of(calibration))
+assert np.isclose(sees, atlas.levels_["sees"].mean(), atol=0.02)
 atlas.save(lesson.folder / "shape_atlas.safetensors")
 lesson.table("calibration", atlas.levels_.rename(index=lambda level: round(level, 2)))
 
 # %% [markdown]
-# For a normal person, $\hat y$ then has the mean $\text{offset} + a f^m$ and the variance $b^2 f^v + c\, v$. That gives
-# the z-score. As $b$ falls to zero, a real deviation moves it less and less, which is as it should be.
+# For a normal person, $\hat y$ then has the mean $o + \alpha f^m$ and the variance $\gamma^2 f^v + \kappa w v$.
+# That gives the z-score. As $\gamma$ falls, a real deviation moves it less and less, which is as it should be.
 
 # %%
 prediction, y_hat, v, f_m, std = read(unseen)
 level = np.sqrt(v.mean(1)) if real else blur_of(unseen)
-a, b, c = (np.interp(level, atlas.levels_.index, own)[:, None] for _, own in atlas.levels_.items())
-offset, factor = atlas.by_point_  # each point has its own offset, and its own factor on the noise
+alpha, gamma, kappa = (np.interp(level, atlas.levels_.index, own)[:, None] for _, own in atlas.levels_.items())
+o, w = atlas.by_point_
 
-z_image = (y_hat - offset - a * f_m) / np.sqrt(b**2 * std**2 + c * factor * v)
+z_image = (y_hat - o - alpha * f_m) / np.sqrt(gamma**2 * std**2 + kappa * w * v)
 assert np.allclose(z_image, atlas.z_score(prediction, covariates(unseen), blur_of(unseen)))
 
 # %% [markdown]
@@ -270,7 +279,8 @@ lesson.table("detection", table, 2)
 
 # %% [markdown]
 # A bulge counts as located if the highest z-score lies within 4 mm of its centre. Read the first column first: it
-# should be near 1 at every blur.
+# should be near 1 at every blur. The AUC needs no limit, and hardly differs between the three ways: calibration puts
+# the z-scores on the right scale, and adds no information.
 
 # %%
 exact, calibrated = table.loc["true points"].iloc[0], table.loc["calibrated"]
@@ -309,7 +319,7 @@ lesson.figure("bulge", figure, f"One simulated patient with a typical score. The
 #
 # ## Exercises
 #
-# **1. Predict.** Make one organ 10% larger. Which sign do its z-scores move by, $+1$ or $-1$? And by how much do they
+# **1. Predict.** Make one organ 10% larger. Do its z-scores rise (`sign = 1`) or fall (`-1`)? And by how much do they
 # move if you instead turn it by 30 degrees?
 
 # %%

@@ -15,8 +15,8 @@
 # it can be trusted, scores everyone, and writes a report that a colleague can open without Python. To use it, copy
 # `params/my_study.yaml`, name your files and columns, and run `lucid run 11 -f my_study.yaml`.
 #
-# **You need** no code for that. To follow what happens, you need notebook 02 and the overall score of 09. **It runs**
-# in about a minute. By default it reads the real ALS study of notebook 02; the new site at the end is **simulated**.
+# **You need** no code for that. To follow what happens, you need notebook 02. **It runs** in about a minute. By default
+# it reads the real ALS study of notebook 02; the new site at the end is **simulated**.
 
 # %% tags=["parameters"]
 study = None  # None: the ALS study that comes with lucid
@@ -59,14 +59,16 @@ prepared.data.everyone.table.head(3)
 # ## Fit, and score everyone
 #
 # Patients are scored by the atlas of all the healthy people. Each healthy person is scored by an atlas that was fitted
-# without them, and those z-scores decide the verdict.
+# without them, and those z-scores decide the verdict: it asks whether the 95% range holds 95% of their values, overall
+# and in each third or category of each covariate, and whether there are enough people to tell.
 
 # %%
 analysis = normative.analyse(prepared, {"monotonic": monotonic, "device": device, "random_state": seed})
 print(*analysis.verdict, sep="\n")
 
 # %% [markdown]
-# The overall score ranks the scans, and the p value is the share of the healthy scans that score as high.
+# Among many positions some z-score is always extreme, so each scan gets one overall score: the mean of its largest 1%
+# of $|z|$, as in notebook 09. If $k$ of $n$ healthy scans score as high, its p value is $(k + 1) / (n + 1)$.
 
 # %%
 analysis.scans.drop(columns="scan").head(5).round(3).reset_index(drop=True)
@@ -113,7 +115,9 @@ ways["out of sample"] = analysis.scores["z_score"][healthy.table.index].to_numpy
 
 scores = {name: lucid.deviation.overall_score(z, healthy.table["subject"]) for name, z in ways.items()}
 limits = {name: {"SD of z": z.std(), "5% limit": lucid.deviation.threshold(scores[name])} for name, z in ways.items()}
-lesson.table("in_and_out_of_sample", limits := pd.DataFrame(limits).T, 2)
+limits, patients = pd.DataFrame(limits).T, analysis.scans.query("role == 'patient'")["overall_score"]
+flagged = [(patients > limit).sum() for limit in limits["5% limit"]]
+lesson.table("in_and_out_of_sample", limits.assign(**{"patients flagged": flagged}), 2)
 lesson.claim((limits.diff().iloc[-1] > 0).all(), "in sample, healthy people look more normal than newcomers will.")
 
 # %% [markdown]
@@ -193,12 +197,11 @@ lesson.figure("controls", figure, "A simulated new site: one dot for each draw o
 #
 # ## Exercises
 #
-# **1. Predict.** With $n$ healthy people, what is the smallest p value that a patient can get? How many are needed
-# before anyone can be flagged at 1%?
+# **1. Predict.** How many healthy people are needed before any patient can be flagged at 1%?
 
 # %%
 # BEGIN SOLUTION
-needed = 99  # the smallest is 1 / (n + 1)
+needed = 99  # the smallest p value is 1 / (n + 1)
 # END SOLUTION
 
 # %% tags=["check"]
@@ -206,7 +209,7 @@ assert lucid.deviation.p_value(np.inf, np.arange(needed)) <= 0.01 + 1e-12
 assert lucid.deviation.p_value(np.inf, np.arange(needed - 1)) > 0.01 + 1e-12
 
 # %% [markdown]
-# **2. Break.** Adapt the atlas to "controls" who all have areas a third too small, and call it `spoilt`. What does it
+# **2. Break.** Adapt the atlas to `X_local`, as if all those controls had two thirds of their areas. What does it
 # say of healthy people, and would the report's calibration check have noticed?
 
 # %%
@@ -219,8 +222,8 @@ assert spoilt.z_score(X_new, y_new).mean() > 1
 assert abs(spoilt.z_score(X_local, y_local * 2 / 3).mean()) < 0.2
 
 # %% [markdown]
-# **3. Extend.** If you knew in advance where to look, you would not pay for a hundred nodes. Score each ALS subject by
-# `focused`, minus their mean z over nodes 28 to 44. Why is its success here too good to be believed?
+# **3. Extend.** If you knew in advance where to look, you would not pay for a hundred nodes. Make `focused` a Series by
+# subject: the negative of their mean `z_score` over nodes 28 to 44. Why is its success too good to be believed?
 
 # %%
 rows = analysis.table()

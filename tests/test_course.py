@@ -48,7 +48,8 @@ def test_student_copies_lack_the_solutions_and_keep_the_checks(tmp_path):
         assert 3 <= len(gaps) <= 5
         assert not any("SOLUTION" in cell.source or cell.get("outputs") for cell in copy)
         for k in gaps:
-            assert "NotImplementedError" in ast.unparse(ast.parse(copy[k].source))
+            assert "..." in ast.unparse(ast.parse(copy[k].source))
+            assert all(name in copy[k + 1].source for name in re.findall(r"(\w+) = \.\.\.", copy[k].source))
             assert copy[k + 1].metadata["tags"] == ["check"]
             assert "assert" in copy[k + 1].source
 

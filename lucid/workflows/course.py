@@ -3,6 +3,7 @@
 import ast
 import re
 import shutil
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -54,21 +55,19 @@ def defaults(source: Path) -> dict[str, Any]:
     return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
 
 
-def without_solutions(source: str) -> str:
-    """Code with each solution replaced by a gap.
-
-    >>> print(without_solutions("def f():\\n    # BEGIN SOLUTION\\n    return 1\\n    # END SOLUTION"))
-    def f():
-        raise NotImplementedError("Your answer goes here.")
-    """
-    return _SOLUTION.sub(r'\1raise NotImplementedError("Your answer goes here.")', source)
+def _gap(solution: re.Match[str]) -> str:
+    """What stands in for a solution: the names that its last line sets, or an empty function body."""
+    last = ast.parse(textwrap.dedent(solution[0])).body[-1]
+    names = last.targets[0] if isinstance(last, ast.Assign) else None
+    lines = [f"{ast.unparse(name)} = ..." for name in getattr(names, "elts", [names])] if names else ["..."]
+    return "\n".join(f"{solution[1]}{line}  # your answer" for line in lines)
 
 
 def _write_for_students(source: Path, target: Path) -> None:
     """Write both halves of a pair without the solutions, and without outputs, which could give them away."""
     notebook = jupytext.read(source)
     for cell in notebook.cells:
-        cell.source = without_solutions(cell.source)
+        cell.source = _SOLUTION.sub(_gap, cell.source)
     for ending in (".py", ".ipynb"):
         jupytext.write(notebook, target.with_suffix(ending), fmt="py:percent" if ending == ".py" else None)
 
