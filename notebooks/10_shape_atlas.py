@@ -193,7 +193,8 @@ columns = [(part - part.mean(0)).ravel() for part in (np.broadcast_to(f_m, y.sha
 print(f"Over all scans, it follows {follows:.2f} and sees {sees:.2f}.")
 
 # %% [markdown]
-# `calibrate` does so at several levels of blur, which stands for whatever we know of a scan's quality.
+# `calibrate` does so at several levels of blur, which stands for whatever we know of a scan's quality. It also lets
+# $\gamma$ differ from point to point, since some parts of an organ are easier to see.
 
 # %%
 atlas.calibrate(prediction, calibration.points, covariates(calibration), blur_of(calibration))
@@ -209,7 +210,8 @@ lesson.table("calibration", atlas.levels_.rename(index=lambda level: round(level
 prediction, y_hat, v, f_m, std = read(unseen)
 level = np.sqrt(v.mean(1)) if real else blur_of(unseen)
 alpha, gamma, kappa = (np.interp(level, atlas.levels_.index, own)[:, None] for _, own in atlas.levels_.items())
-o, w = atlas.by_point_
+o, gain, w = atlas.by_point_
+gamma = gamma * gain
 
 z_image = (y_hat - o - alpha * f_m) / np.sqrt(gamma**2 * std**2 + kappa * w * v)
 assert np.allclose(z_image, atlas.z_score(prediction, covariates(unseen), blur_of(unseen)))

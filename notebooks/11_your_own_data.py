@@ -68,7 +68,7 @@ print(*analysis.verdict, sep="\n")
 
 # %% [markdown]
 # Among many positions some z-score is always extreme, so each scan gets one overall score: the mean of its largest 1%
-# of $|z|$, as in notebook 09. If $k$ of $n$ healthy scans score as high, its p value is $(k + 1) / (n + 1)$.
+# of $|z|$, as in notebook 09. If $k$ of $n$ healthy people score as high, its p value is $(k + 1) / (n + 1)$.
 
 # %%
 analysis.scans.drop(columns="scan").head(5).round(3).reset_index(drop=True)

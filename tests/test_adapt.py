@@ -41,6 +41,15 @@ def test_without_a_position_it_is_the_controls_mean_and_spread():
     assert_allclose([mean[0], std[0]], [10, 2], atol=0.2)
 
 
+def test_ten_controls_give_ranges_that_cover():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.uniform(0, 10, 1000)})
+    atlas = lucid.Atlas(n_members=0, random_state=0).fit(X, X["age"] + rng.normal(size=1000))
+    y = X["age"] + 2 + 1.5 * rng.normal(size=1000)
+    covered = [lucid.metrics.coverage(atlas.adapt(X[k::100], y[k::100]).z_score(X, y)) for k in range(60)]
+    assert 0.93 < np.mean(covered) < 0.97
+
+
 def test_adapting_at_home_costs_little(home, simulate):
     X, y = simulate(500, seed=3)
     assert np.mean([home.adapt(*simulate(10, seed=k)).score(X, y) for k in range(4, 12)]) > home.score(X, y) - 0.05

@@ -158,6 +158,14 @@ def test_incomplete_airways_stay_incomplete():
     assert table["depth"].max() == pytest.approx(0.4, abs=0.003)
 
 
+def test_landmarks_beyond_the_ends_keep_their_distance():
+    along = project(straight(), pd.DataFrame({"x": 1.0, "y": 0.0, "z": [-10, 50, 110]}, list("abc")))
+    assert_allclose(along, [-10, 50, 110])
+    assert register(straight(), along, pd.Series([0, 0.5, 1], list("abc")))["depth"].min() == pytest.approx(
+        1 / 12, abs=0.01
+    )
+
+
 def test_bad_landmarks():
     points = pd.DataFrame({"x": 0.0, "y": 0.0, "z": [10, 60, 40]}, list("abc"))
     with pytest.raises(ValueError, match="out of order: 'c' should come after 'b'"):
@@ -185,6 +193,7 @@ SLICER = {
         ("a.csv", "landmark,x_ras_mm,y_ras_mm,z_ras_mm\ntip,1.5,2,3\nskipped,,,\n"),
         ("a.csv", "Name;X;Y;Z\ntip;1,5;2;3\n"),
         ("a.csv", "label,l,p,s,defined,selected\ntip,-1.5,-2,3,1,1\nskipped,0,0,0,0,1\n"),
+        ("a.csv", "name,x,y,z,coordinateSystem\ntip,-1.5,-2,3,LPS\n"),
         ("a.fcsv", "# CoordinateSystem = LPS\n1,-1.5,-2,3,0,0,0,1,1,1,0,tip,,\n"),
         ("a.fcsv", "# CoordinateSystem = 0\n1,1.5,2,3,0,0,0,1,1,1,0,tip,,\n"),
         ("a.mrk.json", json.dumps(SLICER)),

@@ -1,6 +1,7 @@
 """The overall score, and `ShapeAtlas` against a made-up network whose shrinkage is known."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -98,6 +99,21 @@ def test_levels_can_be_of_a_known_blur(organs, fitted):
     assert atlas.levels_.index.is_unique
     with pytest.raises(ValueError, match="calibrated with blur="):
         atlas.z_score(network(atlas, own), own.people[NAMES])
+
+
+def test_a_side_that_is_hard_to_see_is_calibrated_too(organs, fitted):
+    atlas, right = pickle.loads(pickle.dumps(fitted)), fitted.mesh_.normals[:, 0] > 0
+
+    def half_blind(cohort):
+        sharp, mean = network(atlas, cohort), atlas.mesh_.vertices
+        return replace(sharp, points=mean + np.where(right, 1, 0.4)[:, None] * (sharp.points - mean))
+
+    setting, new = organs[200:400], organs[400:]
+    atlas.calibrate(half_blind(setting), setting.points, setting.people[NAMES], blur=[1] * 198 + [2] * 2)
+    assert len(atlas.levels_) == 1
+    with pytest.warns(UserWarning, match="200 scans are poorer"):
+        z = atlas.z_score(half_blind(new), new.people[NAMES], blur=3)
+    assert_allclose([z[:, right].std(), z[:, ~right].std()], 1, atol=0.12)
 
 
 def test_bad_input(organs, fitted):

@@ -89,16 +89,19 @@ def test_the_report_its_scores_and_a_second_use(people):
     assert_allclose(again.scans["p_value"], analysis.scans.query("role == 'patient'")["p_value"])
     assert "Nothing was fitted" in write_report(again, Path("again")).read_text(encoding="utf-8")
 
-    people[people["group"] == "control"].assign(y=lambda t: t["y"] + 3).to_csv("local.csv", index=False)
+    people.assign(y=people["y"] + 3, id="new" + people["id"]).to_csv("local.csv", index=False)
     moved = analyse(prepare(study(saved_atlas="out/atlas.safetensors", patients="new.csv", controls="local.csv")))
     by_role = moved.scores["z_score"].groupby(moved.data.about["role"]).mean()
     assert abs(by_role["reference"]) < 0.2
-    assert by_role["patient"] < again.scores["z_score"].mean() - 1.5
+    assert len(moved.data.group("reference").scans) == 40
+    assert moved.scores["z_score"][moved.data.about["file"] == "new.csv"].mean() < again.scores["z_score"].mean() - 1.5
     with pytest.raises(ValueError, match="saved atlas has the response 'y'"):
         prepare(study(saved_atlas="out/atlas.safetensors", patients="new.csv", response="size"))
 
 
-@pytest.mark.parametrize("labels", [["V1", "V2", "V10"], ["2019-12-01", "2020-02-01", "2020-11-01"]])
+@pytest.mark.parametrize(
+    "labels", [["V1", "V2", "V10"], ["-30", "-7", "-1"], ["2019-12-01", "2020-02-01", "2020-11-01"]]
+)
 def test_change_scores_follow_the_order_of_visits(labels, people):
     table = people[people["x"] < 3].assign(visit=lambda t: np.array(labels)[t["x"]]).sample(frac=1, random_state=0)
     table.to_csv("all.csv", index=False)
@@ -108,6 +111,14 @@ def test_change_scores_follow_the_order_of_visits(labels, people):
     assert np.isnan(change[:, 0]).all()
     assert_allclose(change[:, 1:], (z[:, 1:] - 0.6 * z[:, :-1]) / 0.8)
     assert "Change between visits" in write_report(analysis, Path("out")).read_text(encoding="utf-8")
+
+
+def test_a_subject_table_is_matched_by_visit(people):
+    people.assign(x=people["x"].map("{:02d}".format))[["id", "x", "y"]].to_csv("values.csv", index=False)
+    people.assign(age=people["age"] + people["x"])[1:].drop(columns="y").to_csv("visits.csv", index=False)
+    prepared = prepare(study(table="values.csv", subjects=["visits.csv"], position=None, visit="x"))
+    assert_allclose(prepared.data.everyone.table["age"][1:], (people["age"] + people["x"])[1:])
+    assert prepared.notes == ["1 rows' id and visit are not in visits.csv, as for '000'."]
 
 
 def test_labels_without_covariates(people):

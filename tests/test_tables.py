@@ -126,6 +126,7 @@ def read(tmp_path):
         ("a,y\n1,12345678901234567\n2,12345678901234568\n", ["12345678901234567", "12345678901234568"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*thousands mark")
 def test_numbers(text, values, read):
     assert read(text)["y"].tolist() == values
 
@@ -139,6 +140,7 @@ def test_numbers(text, values, read):
         ("a,y\n1,1\n2,inf\n3,4\n", "'inf' is not a number"),
         ("a;y\n1;1,234\n", "decimal or a thousands mark"),
         ("a;y\n1;1,5\n2;2.5\n", "Use one mark"),
+        ('a,y\n"1,2",2.456\n1,2.310\n', "decimal or a thousands mark"),
         ("a,y\n1,2\n3,4,5\n", "row 3 has more cells"),
         ("y,y\n1,2\n", "more than once"),
         ("1,2\n3,4\n", "no header"),

@@ -19,11 +19,14 @@ def project(sections: pd.DataFrame, landmarks: pd.DataFrame) -> pd.Series:
     line, distances = sections[["x", "y", "z"]].to_numpy(float), []
     steps, reach = np.diff(line, axis=0), 4 * np.sqrt(sections["area_mm2"].quantile(0.9) / np.pi)
     for name, point in zip(landmarks.index, landmarks[["x", "y", "z"]].to_numpy(float), strict=True):
-        share = (np.sum((point - line[:-1]) * steps, axis=1) / np.sum(steps**2, axis=1)).clip(0, 1)
-        gaps = np.linalg.norm(line[:-1] + share[:, None] * steps - point, axis=1)
+        share = np.sum((point - line[:-1]) * steps, axis=1) / np.sum(steps**2, axis=1)
+        gaps = np.linalg.norm(line[:-1] + share.clip(0, 1)[:, None] * steps - point, axis=1)
         if gaps[k := gaps.argmin()] > reach:
             raise ValueError(f"The landmark {name!r} lies {gaps[k]:.0f} mm from the centreline. Is it in RAS mm?")
-        distances.append(np.interp(k + share[k], np.arange(len(line)), sections["distance_mm"]))
+        # A landmark beyond an end, as the nasal spine may be, lies on the straight continuation.
+        low, high = (-np.inf if k == 0 else 0), (np.inf if k == len(steps) - 1 else 1)
+        first, last = sections["distance_mm"].iloc[[k, k + 1]]
+        distances.append(first + (last - first) * share[k].clip(low, high))
     for (first, here), (second, there) in pairwise(zip(landmarks.index, distances, strict=True)):
         if there <= here:
             raise ValueError(
@@ -57,4 +60,5 @@ def register(sections: pd.DataFrame, distances: pd.Series, depths: pd.Series, n_
     distance, measured = np.interp(depth, knots, along) + beyond, sections["distance_mm"].to_numpy()
     table = pd.DataFrame({"depth": depth, "distance_mm": distance})
     table["area_mm2"] = np.interp(distance, measured, sections["area_mm2"])
-    return table[(distance >= measured[0] - 1e-9) & (distance <= measured[-1] + 1e-9)].reset_index(drop=True)
+    slack = measured[1] - measured[0]  # a landmark that is an end point lies within a section of the end
+    return table[(distance >= measured[0] - slack) & (distance <= measured[-1] + slack)].reset_index(drop=True)

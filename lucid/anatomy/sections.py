@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from lucid.anatomy.flow import Flow, level_centres, solve
 from lucid.surfaces import to_world
 
-SLOW, STILL = 0.25, 0.03  # speeds, as shares of the mean speed through the same level set
+SLOW, STILL = 0.25, 0.005  # speeds, as shares of the mean speed through the same level set
 
 
 def arc_length(points: NDArray) -> NDArray:
@@ -52,11 +52,11 @@ def _centreline(centres: NDArray, radii: NDArray, step: float, voxel: float) -> 
 
 
 def _side_branches(flow: Flow, area: NDArray, inner: NDArray) -> NDArray:
-    """Mark the voxels of dead ends: slow regions that are deep enough to be mostly still. Shallow recesses stay."""
+    """Mark the voxels of dead ends: slow regions that are deep enough to be largely still. Shallow recesses stay."""
     speed, inside = np.linalg.norm(flow.velocity, axis=1) * area, flow.number >= 0
     region = ndimage.label(inside & ((speed < SLOW) & inner)[flow.number])[0][inside]
     sizes = np.bincount(region)
-    return ((np.bincount(region, speed < STILL) > sizes / 2) & (sizes > 27))[region] & (region > 0)
+    return ((np.bincount(region, speed < STILL) > sizes / 3) & (sizes > 27))[region] & (region > 0)
 
 
 def _cut(flow: Flow, solid: NDArray, along: NDArray, centre: NDArray, normal: NDArray, seen: NDArray) -> float:
@@ -83,7 +83,7 @@ def _cut(flow: Flow, solid: NDArray, along: NDArray, centre: NDArray, normal: ND
     fluxes = np.bincount(pieces, flow.velocity[voxel] @ normal) * pixel**2
     gaps = np.bincount(pieces, np.abs(along[voxel])) / np.bincount(pieces)
     order = np.argsort(gaps)
-    carrying = order[fluxes[order] > 0.02]
+    carrying = order[fluxes[order] > STILL]
     taken = carrying[np.cumsum(fluxes[carrying]) < 1.25]
     return float(areas[taken].sum() if len(taken) else areas[(carrying if len(carrying) else order)[0]])
 

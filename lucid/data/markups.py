@@ -41,7 +41,8 @@ def _table(path: Path) -> Points:
     for letters in ("xyz", "lps", "ras"):
         axes = [name for letter in letters for low, name in lowered.items() if re.match(rf"{letter}(\b|_)", low)]
         if label and len(axes) == 3:
-            signs = _SIGNS["LPS" if letters == "lps" or "lps" in axes[0].lower() else "RAS"]
+            stated = [cell for low in lowered if "system" in low for cell in table.text(lowered[low]).dropna()]
+            signs = _SIGNS["LPS" if "lps" in " ".join([letters, axes[0], *stated]).lower() else "RAS"]
             points = pd.concat(map(table.numbers, axes), axis=1)
             if "defined" in lowered:  # Slicer's table gives a skipped point as zeros
                 points = points.where(table.numbers(lowered["defined"]) != 0, axis=0)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from lucid.checks import listing, suggestion, warn
 from lucid.data.cohort import Cohort
 from lucid.data.study import Study
 from lucid.data.tables import Table
+
+_SUMMARIES = {"mean", "average", "median", "sd", "sum", "total", "mittelwert", "summe", "n/a"}
 
 
 def _open(file: str, study: Study) -> Table:
@@ -44,12 +47,12 @@ def _visits(table: Table, name: str) -> pd.Series:
     labels = table.categories(name)
     if labels.dropna().str.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?").all():
         return (pd.to_datetime(labels, format="ISO8601") - pd.Timestamp(0)).dt.total_seconds()
-    parts = labels.str.extract(r"^(\D+)(\d+)(\D*)$")
-    if parts[1].count() == labels.count() and parts[0].nunique() == parts[2].nunique() == 1:
-        return parts[1].astype(float)
     try:
-        return table.numbers(name)
+        return table.numbers(name).astype(float)
     except ValueError as error:
+        parts = labels.str.casefold().str.extract(r"^(\D+)(\d+)(\D*)$")
+        if parts[1].count() == labels.count() and parts[0].nunique() == parts[2].nunique() == 1:
+            return parts[1].astype(float)
         raise ValueError(
             f"{table.path}, column {name!r}: the order of visits such as {listing(labels.dropna().unique(), 3)} is "
             "unclear. Use numbers, labels like V1 and V2, or dates like 2024-03-31."
@@ -64,8 +67,8 @@ class _Source:
         self.ids = self.table.text(study.subject) if study.subject else self.table.rows.to_series().map("row {}".format)
 
     def _keys(self, table: Table, by_visit: bool) -> pd.Index:
-        keys = [table.text(name) for name in (self.study.subject, self.study.visit)[: 1 + by_visit] if name]
-        return pd.MultiIndex.from_arrays(keys)
+        visits = [_visits(table, str(self.study.visit))] if by_visit else []
+        return pd.MultiIndex.from_arrays([table.text(str(self.study.subject)), *visits])
 
     def get(self, name: str, read: Any) -> pd.Series:
         """`read(table, name)` for each row, from this file if it has the column, and else from the subject tables."""
@@ -82,8 +85,10 @@ class _Source:
             raise ValueError(
                 f"{holders[0].path} gives subject {listing(twice.index[twice], 3)} two values of {name!r}."
             )
-        values = values.dropna()[lambda own: ~own.index.duplicated()]
-        return values.reindex(self._keys(self.table, by_visit)).set_axis(self.table.rows)
+        keys = self._keys(self.table, by_visit)
+        if by_visit and (alone := self.ids[~keys.isin(values.index)]).size:
+            warn(f"{len(alone)} rows' id and visit are not in {holders[0].path.name}, as for {listing(alone[:1])}.")
+        return values.dropna()[lambda own: ~own.index.duplicated()].reindex(keys).set_axis(self.table.rows)
 
     def selected(self, rule: Mapping[str, list[Any]]) -> pd.Series:
         """1 for the rows that meet every condition, 0 for those that fail one, and NaN if empty cells leave it open."""
@@ -114,7 +119,9 @@ class _Source:
         """One row a measurement, indexed by its row in the file."""
         study, columns = self.study, {self.study.subject or "subject": self.ids}
         for name in [*study.covariates, *([study.position] if study.position and not study.wide else [])]:
-            read = {True: Table.categories, False: Table.numbers, None: Table.column}[is_category.get(name)]
+            read = {True: Table.categories, False: Table.numbers, None: partial(Table.column, ids=False)}[
+                is_category.get(name)
+            ]
             columns[name] = self.get(name, read)
         people = pd.DataFrame(columns).assign(
             **({study.visit: _visits(self.table, study.visit)} if study.visit else {})
@@ -146,14 +153,18 @@ def _read_file(source: _Source, role: str, kinds: Mapping[str, bool]) -> tuple[p
     study, name = source.study, source.table.path.name
     rows, kept = source.rows(kinds), source.selected(study.only) == 1
     if not kept.all():
-        warn(f"{name}: {(~kept).sum():,} of {len(kept):,} rows don't meet `only`, and are passed over.")
+        warn(f"{name}: {(~kept).sum():,} of {len(kept):,} rows don't meet the setting 'only', and are passed over.")
     about = pd.DataFrame({"role": role, "file": name, "file_row": source.table.rows, "left_out": ""}, source.table.rows)
     about["visit"] = source.table.text(study.visit) if study.visit else None
-    if role == "reference" and study.reference_if and not study.saved_atlas:
-        healthy = source.selected(study.reference_if)[kept].reindex(kept.index)
+    if summaries := [own for own in source.ids.dropna().unique() if own.casefold().rstrip(":") in _SUMMARIES]:
+        warn(f"{name} has the ids {listing(summaries)}. If those rows sum up the others, remove them.")
+    # A new site's controls need not say that they are controls, but if their file does, it counts.
+    says = all(any(column in own.columns for own in (source.table, *source.others)) for column in study.reference_if)
+    if role == "reference" and study.reference_if and (says or not study.saved_atlas):
+        healthy = source.selected(study.reference_if)
         ill = (healthy == 0).groupby(source.ids).transform("any").astype("boolean").fillna(False)
         if mixed := source.ids[ill & (healthy == 1)].nunique():
-            warn(f"{name}: {mixed} people meet `reference_if` only in some rows, and count as patients throughout.")
+            warn(f"{name}: {mixed} people meet 'reference_if' only in some rows, and count as patients throughout.")
         about.loc[ill, "role"] = "patient"
         about.loc[healthy.isna() & ~ill, "left_out"] = f"no {' or '.join(study.reference_if)}"
     rows = rows[kept[rows.index].to_numpy()]

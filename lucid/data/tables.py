@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -127,7 +128,6 @@ class Table:
         )
         if not used.any():
             raise ValueError(f"{self.path} has a header, but no rows.")
-        self._evidence: set[str] | None = None
 
     def _cells(self, name: str) -> Cells:
         if name not in self.columns:
@@ -165,16 +165,24 @@ class Table:
             return self.decimal or "."
         if len(shown) == 2:
             raise self._refuse(name, shown[","], f"has a decimal comma, unlike {shown['.']!r}. Use one mark.")
-        if self._evidence is None and not shown:
-            seen = (_marks(value) for own in self.columns.values() for value in own.values[:5000])
-            self._evidence = {marks for marks in seen if len(marks) == 1}
-        if len(evidence := set(shown) or self._evidence or set()) == 1:
-            return next(iter(evidence))
+        evidence = set(shown) or self._shown_elsewhere
+        mark = next(iter(evidence)) if len(evidence) == 1 else None
+        # Another column is believed that a mark is decimal. That it separates thousands, it takes a semicolon file.
+        if mark and (shown or self.delimiter == ";" or all(mark in text for text in doubtful)):
+            if not shown and mark not in doubtful[0]:
+                warn(f"{self.path.name}, column {name!r}: {doubtful[0]!r} is read with a thousands mark.")
+            return mark
         if evidence or self.delimiter == ";" or any("," in text for text in doubtful):
             raise self._refuse(
                 name, doubtful[0], "could have a decimal or a thousands mark. Set decimal to '.' or ','."
             )
         return "."
+
+    @cached_property
+    def _shown_elsewhere(self) -> set[str]:
+        """The decimal marks that columns of nothing but numbers show."""
+        columns = ({_marks(v) for v in own.values[:5000] if not _empty(v)} for own in self.columns.values())
+        return {marks for own in columns if "" not in own for marks in own if len(marks) == 1}
 
     def numbers(self, name: str) -> pd.Series:
         """A column of numbers. Any other cell that is not empty is an error."""
@@ -191,19 +199,19 @@ class Table:
         numbers = self._series(name, [float(v.translate(plain)) if isinstance(v, str) else v for v in values], float)
         return numbers.astype(np.int64) if (numbers.abs().lt(2**53) & (numbers % 1 == 0)).all() else numbers
 
-    def column(self, name: str) -> pd.Series:
-        """A column as what it seems to be. Mostly numbers, or many numbers with a unit, means numbers."""
-        values = [value for value in self._cells(name).values if not _empty(value)]
-        if any(isinstance(value, str) and _ID.fullmatch(value) for value in values) and not any(
-            re.fullmatch(r"\d*[.,]\d+", str(value)) for value in values
-        ):
-            return self.text(name)
-        numeric = self._series(
-            name, [np.nan if _empty(v) else bool(_marks(v)) for v in self.columns[name].values], float
-        )
-        units = (
-            [match[1] for value in values if (match := _QUANTITY.fullmatch(str(value)))] if numeric.min() == 0 else []
-        )
+    def column(self, name: str, ids: bool = True) -> pd.Series:
+        """A column as what it seems to be. Mostly numbers, or many numbers with a unit, means numbers.
+
+        With `ids`, whole numbers that would lose digits stay text.
+        """
+        every = self._cells(name).values
+        values = [value for value in every if not _empty(value)]
+        numeric = self._series(name, [np.nan if _empty(value) else bool(_marks(value)) for value in every], float)
+        padded = ids and any(isinstance(value, str) and _ID.fullmatch(value) for value in values)
+        if padded and not any(re.fullmatch(r"\d*[.,]\d+", str(value)) for value in values):
+            return self.text(name).mask(numeric.isna())
+        worded = values if numeric.min() == 0 else []
+        units = [match[1] for value in worded if (match := _QUANTITY.fullmatch(str(value)))]
         measured = len(units) > max(10, 0.9 * len(values)) and len(set(units)) <= 3
         if measured or numeric.mean() > 0.5 or 2 * sum(bool(_marks(value)) for value in values) >= len(values):
             return self.numbers(name)

@@ -152,14 +152,16 @@ def _scans(data: StudyData, z: pd.Series, atlas: Atlas) -> pd.DataFrame:
     scans = about.loc[worst, ["role"]].assign(id=cohort.table[cohort.subject], visit=about["visit"], scan=worst.index)
     scans = scans.assign(overall_score=np.asarray(overall), worst_z=z)
     scans["worst_at"] = cohort.table[cohort.position] if cohort.position else None
-    if len(normal := scans["overall_score"][scans["role"] == "reference"]) >= 19 or not data.study.saved_atlas:
-        atlas.metadata_["normal_scores"] = np.sort(normal).round(4).tolist()
+    # A person's scans are alike, so each person gives one normal score: that of their first scan.
+    healthy = scans["role"] == "reference"
+    normal = scans[healthy].sort_values("scan").groupby("id")["overall_score"].first().round(4)
+    if local := len(normal) >= 19 or not data.study.saved_atlas:
+        atlas.metadata_["normal_scores"] = np.sort(normal).tolist()
     if known := atlas.metadata_.get("normal_scores"):
-        # A reference scan is among the normal scores already, and must not count twice.
-        own = (scans["role"] == "reference") * (len(known) == len(normal))
-        scans["p_value"] = (deviation.p_value(scans["overall_score"].round(4), known) * (len(known) + 1) - own) / (
-            len(known) + 1 - own
-        )
+        # A healthy person is ranked among the others, without their own score.
+        score, own = scans["overall_score"].round(4), healthy & local
+        as_high = deviation.p_value(score, known) * (len(known) + 1) - (own & (scans["id"].map(normal) >= score))
+        scans["p_value"] = as_high / (len(known) + 1 - own)
     data.about["scan"] = scan
     return scans.dropna(axis=1, how="all").sort_values("overall_score", ascending=False, kind="stable")
 

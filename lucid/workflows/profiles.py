@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -104,7 +103,5 @@ def measure_folder(
     if failed:
         warn(f"{len(failed)} of {len(failed) + len(done)} cases are left out.{reasons}")
     target = mean_depths([distances for _, distances in done.values()], names) if target is None else target
-    table = pd.concat(
-        {name: register(own[0], own[1], target, n_depths) for name, own in done.items()}, names=["case", None]
-    )
-    return Profiles(table.reset_index("case").set_axis(np.arange(len(table))), target, failed)
+    tables = {name: register(sections, marks, target, n_depths) for name, (sections, marks) in done.items()}
+    return Profiles(pd.concat(tables, names=["case", None]).reset_index("case").reset_index(drop=True), target, failed)

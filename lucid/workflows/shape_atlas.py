@@ -11,13 +11,31 @@ from sklearn.utils.validation import check_is_fitted
 
 from lucid.atlas import Atlas
 from lucid.atlas.tables import each_row
-from lucid.checks import listing
+from lucid.checks import listing, warn
 from lucid.shape import ShapePrediction
 from lucid.storage import Saveable
 from lucid.surfaces import Mesh, align, check_faces
 
 AXES, PERSON = ["surface_x", "surface_y", "surface_z"], "shape_subject"
 PER_LEVEL, MOST_LEVELS, MIN_CALIBRATION = 40, 5, 20  # people
+
+
+def _levels(blur: NDArray) -> list[NDArray]:
+    """The scans in groups of rising blur. Equal ones stay together, and no group is small."""
+    least, edges, below = max(PER_LEVEL, len(blur) // MOST_LEVELS), [], 0
+    for value, count in zip(*np.unique(blur, return_counts=True), strict=True):
+        if (below := below + count) >= least and np.sum(blur > value) >= PER_LEVEL:
+            edges, below = [*edges, value], 0
+    return [np.flatnonzero(np.searchsorted(edges, blur) == k) for k in range(len(edges) + 1)]
+
+
+def _gain(seen: NDArray, expected: NDArray) -> NDArray:
+    """Each point's slope of one (n, M) on the other, shrunk towards 1 as far as the slopes' scatter is chance."""
+    gap, expected = (part - part.mean(0) for part in (seen - expected, expected))
+    extra = np.sum(gap * expected, axis=0) / (size := np.sum(expected**2, axis=0))
+    chance = np.var(gap - extra * expected, axis=0, ddof=2) / size
+    real = max(np.mean(extra**2 - chance), 0)
+    return (1 + extra * real / (real + chance + 1e-300)).clip(0.05)
 
 
 class ShapeAtlas(Saveable):
@@ -71,7 +89,7 @@ class ShapeAtlas(Saveable):
             mean = align(shapes, mean)[0].mean(0)
         mesh = Mesh(align(mean[None], shapes.mean(0))[0][0], check_faces(faces, len(mean)))
         self.mesh_ = mesh if mesh.volume >= 0 else Mesh(mesh.vertices, mesh.faces[:, ::-1].copy())
-        self.levels_, self.by_point_ = pd.DataFrame(), np.zeros((2, len(mean)))
+        self.levels_, self.by_point_, self.worst_ = pd.DataFrame(), np.zeros((3, len(mean))), 0.0
         atlas = clone(self.atlas or Atlas(family="normal")).set_params(position=AXES, subject=PERSON, visit=None)
         self.atlas_ = atlas.fit(self._table(covariates, len(shapes), subjects), self.displacement(shapes).ravel())
         return self
@@ -109,16 +127,14 @@ class ShapeAtlas(Saveable):
             predicted = offset + follows * m + sees * (d - m) + error,    Var(error) = noise * v.
 
         A network falls back on the mean shape for what it can't see, so `follows` and `sees` are below 1. They and
-        `noise` are fitted at up to five levels of `blur`, which is any one number for each scan's quality, such as its
-        slice thickness. Without it, the levels are of the network's own doubt. Each point also has an offset, and its
-        own factor on the noise.
+        `noise` are fitted at up to five levels of `blur`, which is any one number for each scan that rises as it gets
+        worse, such as its slice thickness. Without it, the levels are of the network's own doubt. Each point also has
+        an offset, and its own factors on `sees` and on the noise.
         """
         (seen, variance, mean, level), true = self._read(prediction, covariates, blur), self.displacement(points)
         if len(true) != len(seen) or len(seen) < MIN_CALIBRATION:
             raise ValueError(f"Calibration needs the predicted and true points of {MIN_CALIBRATION} or more people.")
-        # Scans of equal blur stay together.
-        band = pd.Series(level[:, 0]).rank(pct=True) * np.clip(len(seen) // PER_LEVEL, 1, MOST_LEVELS)
-        groups, parts = list(band.groupby(np.ceil(band)).indices.values()), np.stack([mean, true - mean], axis=2)
+        groups, parts = _levels(level[:, 0]), np.stack([mean, true - mean], axis=2)
         centred, gap = parts - parts.mean(0), seen - seen.mean(0)
         # Without covariates m is the same for everyone, and a small ridge settles `follows` at zero.
         designs = [(centred[own].reshape(-1, 2), gap[own].ravel()) for own in groups]
@@ -126,11 +142,14 @@ class ShapeAtlas(Saveable):
         if slopes[:, 1].min() <= 0:
             raise ValueError("The predictions don't follow the true points. Are they of the same people, in order?")
         middles = pd.Index([level[own].mean() for own in groups], name="predicted SD" if blur is None else "blur")
-        error = seen - sum(np.interp(level, middles, slopes[:, k]) * parts[..., k] for k in (0, 1))
+        follows, sees = (np.interp(level, middles, slopes[:, k]) * parts[..., k] for k in (0, 1))
+        gain = _gain(seen - follows, sees)
+        error = seen - follows - gain * sees
         ratio = (error - error.mean(0)) ** 2 / variance * (len(seen) + 1) / (len(seen) - 1)
         noise = [ratio[own].mean() for own in groups]
         self.levels_ = pd.DataFrame(slopes, middles, ["follows", "sees"]).assign(noise=noise)
-        self.by_point_ = np.stack([error.mean(0), np.mean(ratio / np.interp(level, middles, noise), axis=0)])
+        self.by_point_ = np.stack([error.mean(0), gain, np.mean(ratio / np.interp(level, middles, noise), axis=0)])
+        self.worst_ = float(level.max())
         return self
 
     def z_score(
@@ -148,8 +167,11 @@ class ShapeAtlas(Saveable):
             raise ValueError("To score predictions, first call calibrate() with those of held-out normal people.")
         if (blur is None) == (self.levels_.index.name == "blur"):
             raise ValueError(f"This atlas was calibrated {'with' if blur is None else 'without'} blur=. Do the same.")
+        if worse := int(np.sum(level > 1.25 * self.worst_)):
+            warn(f"{worse} scans are poorer than any in the calibration, so their z-scores can't be trusted.")
         follows, sees, noise = (np.interp(level, self.levels_.index, self.levels_[name]) for name in self.levels_)
-        offset, factor = self.by_point_
+        offset, gain, factor = self.by_point_
+        sees = sees * gain
         y, error = mean + (seen - offset - follows * mean) / sees, noise * factor * variance / sees**2
         return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel(), error.ravel()).reshape(y.shape)
 
@@ -160,6 +182,7 @@ class ShapeAtlas(Saveable):
         state, tensors = self.atlas_._export()
         arrays = {"vertices": self.mesh_.vertices, "faces": self.mesh_.faces, "by_point": self.by_point_}
         own = {"atlas": state, "params": self.atlas_.get_params(), "levels": self.levels_.to_dict("tight")}
+        own["worst"] = self.worst_
         return own, tensors | {f"shape.{name}": torch.tensor(array) for name, array in arrays.items()}
 
     def _restore(self, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Self:
@@ -169,5 +192,6 @@ class ShapeAtlas(Saveable):
             pd.DataFrame.from_dict(state["levels"], "tight"),
         )
         self.atlas_ = Atlas(**state["params"] | {"device": "cpu"})._restore(state["atlas"], tensors)
+        self.worst_ = state["worst"]
         self.atlas = self.atlas or clone(self.atlas_)
         return self

@@ -48,10 +48,12 @@ def adapted(model: LowRankModel, rows: Rows, y: NDArray, seed: int) -> LowRankMo
     ratio, noise, local, _ = _average(sums(squares), sums(np.ones(len(y))))
     if ratio < 1e-12:
         raise ValueError("The controls' responses don't vary, so they say nothing about the spread.")
-    # The variance of a few people is a rough figure, and is believed as far as it stands out from its own error.
+    # The variance of a few people is a rough figure. A smaller one is believed only as far as it stands out from its
+    # own error, and that error widens the range, much as Student's t would.
     change = np.log(ratio + error.mean())
     noise = max(noise / ratio**2, 2 / (n - 1) if len(model.nodes) == 1 else 0)
-    factor = np.exp(change**3 / (change**2 + noise + 1e-300)) * (1 + bumps @ local / ratio).clip(0.2) + error
+    change *= 1 if change > 0 else change**2 / (change**2 + noise + 1e-300)
+    factor = np.exp(change) * (1 + noise) * (1 + bumps @ local / ratio).clip(0.2) + error
 
     result, members = copy.copy(model), np.random.default_rng(seed).standard_normal((len(model.mean), 1))
     members[0] = 0
