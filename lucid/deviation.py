@@ -11,7 +11,7 @@ from lucid.checks import check_between
 
 
 def overall_score(z: ArrayLike, scans: ArrayLike | None = None) -> NDArray | pd.Series:
-    """The mean of each scan's largest 1% of |z|, or the largest one if it has up to a hundred.
+    """The mean of each scan's largest 1% of `|z|`, or the largest one if it has up to a hundred.
 
     z is (scans, positions), or one value a row with `scans` saying whose it is; the result is then indexed by scan, in
     the order of first appearance. Empty z-scores are passed over.

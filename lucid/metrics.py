@@ -18,7 +18,7 @@ def _paired(*columns: ArrayLike) -> list[NDArray]:
 
 
 def relative_percent_difference(y: ArrayLike, mean: ArrayLike) -> NDArray:
-    """Each row's 200 |y - m| / (|y| + |m|), which is 0 where both are."""
+    """Each row's `200 |y - m| / (|y| + |m|)`, which is 0 where both are."""
     y, mean = _paired(y, mean)
     size = np.abs(y) + np.abs(mean)
     return 200 * np.abs(y - mean) / np.where(size > 0, size, 1)

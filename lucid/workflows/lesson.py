@@ -153,8 +153,9 @@ class Lesson:
         if not getattr(getattr(get_ipython(), "kernel", None), "_allow_stdin", False):
             self.figure(name, draw(**{key: first for key, (_, first, _) in ranges.items()}))
             return
+        options = {"continuous_update": False, "style": {"description_width": "7em"}}
         controls = {
-            key: ipywidgets.FloatSlider(first, min=low, max=high, step=(high - low) / 100, continuous_update=False)
+            key: ipywidgets.FloatSlider(first, min=low, max=high, step=(high - low) / 100, **options)
             for key, (low, first, high) in ranges.items()
         }
         display(ipywidgets.interactive(lambda **values: self.figure(name, draw(**values)), **controls))
