@@ -66,7 +66,7 @@ def test_the_report_its_scores_and_a_second_use(people):
     parser.feed(page)
     assert "script" not in [tag for tag, _ in tags]
     assert all(own["src"].startswith("data:") for _, own in tags if "src" in own)
-    assert all(text in page for text in ("&lt;b&gt;M", "1 values have no y", "with care"))
+    assert all(text in page for text in ("&lt;b&gt;M", "no y, in 1 measurements", "with care"))
 
     scores = pd.read_csv("out/scores.csv", dtype={"id": str})
     assert scores["id"].tolist() == people["id"].replace(hostile, f"'{hostile}").tolist()
@@ -113,6 +113,23 @@ def test_change_scores_follow_the_order_of_visits(labels, people):
     assert "Change between visits" in write_report(analysis, Path("out")).read_text(encoding="utf-8")
 
 
+def test_a_code_for_missing_is_not_scored_as_an_age(people):
+    people.assign(age=people["age"].mask(people["id"] == "003", -999)).to_csv("all.csv", index=False)
+    prepared = prepare(study())
+    assert "-999" in prepared.notes[0]
+    assert prepared.data.everyone.table["age"].isna().tolist() == (people["id"] == "003").tolist()
+
+
+def test_the_verdict_notices_curves_that_cross():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(4000), "age": rng.uniform(-1, 1, 4000), "sex": rng.choice(["F", "M"], 4000)})
+    z = rng.normal(size=4000) + 0.4 * table["age"] * np.where(table["sex"] == "F", 1, -1)
+    _, verdict = diagnostics.judge(
+        Cohort(title="", table=table, response="y", covariates=["age", "sex"], subject="id"), z
+    )
+    assert ("with care" in verdict[0], "Run each by itself" in verdict[-1]) == (True, True)
+
+
 def test_a_subject_table_is_matched_by_visit(people):
     people.assign(x=people["x"].map("{:02d}".format))[["id", "x", "y"]].to_csv("values.csv", index=False)
     people.assign(age=people["age"] + people["x"])[1:].drop(columns="y").to_csv("visits.csv", index=False)
@@ -154,7 +171,7 @@ def test_the_verdict_can_go_either_way(stretch, verdict):
         ({"monotonic": {"age": 1}}, "without indentation"),
         ({"table": "absent.csv"}, "no table at absent.csv"),
         ({"response": "group"}, "row 2, column 'group': 'control' is not a number"),
-        ({"position": None}, "row 3 repeats the id"),
+        ({"position": None}, "row 3 repeats the id of row 2"),
         ({"reference_if": {"group": "contrl"}}, "Did you mean 'control'"),
         ({"reference_if": {"group": "case"}}, "6 healthy people"),
         ({"visit": "group"}, "order of visits"),

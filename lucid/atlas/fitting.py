@@ -141,7 +141,7 @@ def fit(atlas: "Atlas", X: pd.DataFrame, target: Any, seed: int) -> Fitted:
     if (odd := model.odd_responses(rows, y, seed, device)).any():
         warn(
             f"The response is {listing(y[odd], 3)} in row {listing(X.index[odd], 3)}, far from all others like it. "
-            f"It looks mistyped, and those {odd.sum()} rows are left out of the fit."
+            f"It looks mistyped, and is left out of the fit ({odd.sum()} of {len(y)} rows)."
         )
         rows, y = rows.select(~odd), y[~odd]
         _check_spread(schema, rows, y)

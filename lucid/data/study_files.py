@@ -149,11 +149,10 @@ class StudyData:
         return self.everyone[(self.about["role"] == role) & (self.about["left_out"] == "")]
 
 
-def _read_file(source: _Source, role: str, kinds: Mapping[str, bool]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _read_file(source: _Source, role: str, kinds: Mapping[str, bool]) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     study, name = source.study, source.table.path.name
     rows, kept = source.rows(kinds), source.selected(study.only) == 1
-    if not kept.all():
-        warn(f"{name}: {(~kept).sum():,} of {len(kept):,} rows don't meet the setting 'only', and are passed over.")
+    facts = [f"{name}: {kept.sum():,} of {len(kept):,} rows meet the setting 'only'."] * bool(study.only)
     about = pd.DataFrame({"role": role, "file": name, "file_row": source.table.rows, "left_out": ""}, source.table.rows)
     about["visit"] = source.table.text(study.visit) if study.visit else None
     if summaries := [own for own in source.ids.dropna().unique() if own.casefold().rstrip(":") in _SUMMARIES]:
@@ -166,6 +165,11 @@ def _read_file(source: _Source, role: str, kinds: Mapping[str, bool]) -> tuple[p
         if mixed := source.ids[ill & (healthy == 1)].nunique():
             warn(f"{name}: {mixed} people meet 'reference_if' only in some rows, and count as patients throughout.")
         about.loc[ill, "role"] = "patient"
+        for column in study.reference_if if ill[kept].any() else ():
+            counts = source.ids[ill & kept].groupby(source.get(column, Table.text)).nunique().nlargest(8)
+            facts.append(
+                f"The patients, by {column}: " + ", ".join(f"{label} ({n})" for label, n in counts.items()) + "."
+            )
         about.loc[healthy.isna() & ~ill, "left_out"] = f"no {' or '.join(study.reference_if)}"
     rows = rows[kept[rows.index].to_numpy()]
     about = about.loc[rows.index]
@@ -174,11 +178,14 @@ def _read_file(source: _Source, role: str, kinds: Mapping[str, bool]) -> tuple[p
     keys = [name for name in (study.subject or "subject", study.visit, study.position) if name]
     usable = rows[about["left_out"].to_numpy() == ""]
     if (twice := usable.duplicated(keys)).any():
+        same = usable[(usable[keys] == usable[twice].iloc[0][keys]).all(axis=1)].index[:2]
+        differ = [column for column in source.table.columns if source.table.text(column)[same].nunique() > 1]
         raise ValueError(
-            f"{source.table.path}, row {usable.index[twice][0]} repeats the {' and '.join(keys)} of an earlier row "
-            f"({twice.sum():,} such rows). Name the visit or position column, or choose a part of the file with `only`."
+            f"{source.table.path}, row {same[1]} repeats the {' and '.join(keys)} of row {same[0]} ({twice.sum():,} "
+            f"such rows). Those two differ in: {listing(differ, 5)}. Remove true copies; otherwise name "
+            "the column that tells them apart as visit or position, or choose one of its values with 'only'."
         )
-    return rows, about
+    return rows, about, facts
 
 
 def read_study(study: Study, is_category: Mapping[str, bool] | None = None) -> StudyData:
@@ -190,9 +197,9 @@ def read_study(study: Study, is_category: Mapping[str, bool] | None = None) -> S
     for role, source in sources.items():
         parts.append(_read_file(source, role, kinds))
         kinds = {name: cells.dtype.kind not in "if" for name, cells in parts[0][0].items()} | kinds
-    rows, about = (pd.concat(side, ignore_index=True) for side in zip(*parts, strict=True))
+    rows, about = (pd.concat([part[k] for part in parts], ignore_index=True) for k in (0, 1))
     subject = study.subject or "subject"
-    ids = [set(own[subject].dropna()) for own, _ in parts]
+    ids = [set(own[subject].dropna()) for own, *_ in parts]
     if len(ids) > 1 and (both := ids[0] & ids[1]) and study.subject:
         warn(
             f"The ids {listing(sorted(both), 3)} are in both files. If those are the same people, they look too normal."
@@ -226,6 +233,5 @@ def read_study(study: Study, is_category: Mapping[str, bool] | None = None) -> S
         landmarks={f"{study.position} {mark:g}": mark for mark in marks if not isinstance(mark, str)},
     )
     tables = [*(source.table for source in sources.values()), *others]
-    return StudyData(
-        study, everyone, about, [f"{t.path.name}: {len(t.rows):,} rows, {len(t.columns)} columns" for t in tables]
-    )
+    read = [f"{table.path.name}: {len(table.rows):,} rows, {len(table.columns)} columns" for table in tables]
+    return StudyData(study, everyone, about, read + [fact for *_, facts in parts for fact in facts])

@@ -193,7 +193,7 @@ class Table:
             raise self._refuse(
                 name,
                 bad[0],
-                "is not a number. Correct or empty such cells, or declare the column as text or categorical.",
+                "is not a number. Correct or empty such cells. If the column holds labels, declare it so.",
             )
         plain = str.maketrans({other: None for other in ".,' \u2019"} | {mark: "."})
         numbers = self._series(name, [float(v.translate(plain)) if isinstance(v, str) else v for v in values], float)

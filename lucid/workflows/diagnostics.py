@@ -59,27 +59,48 @@ def worm(z: ArrayLike, subjects: ArrayLike) -> pd.DataFrame:
     )
 
 
-def judge(cohort: Cohort, z: pd.Series) -> tuple[pd.DataFrame, list[str]]:
-    """The coverage of the 95% range by group, and a verdict on held-out z-scores followed by its reasons.
+def _levels(z: pd.Series, groups: pd.Series, subjects: pd.Series) -> pd.DataFrame:
+    """Each group's mean z, with its standard error over subjects."""
+    by_group = z.groupby(groups, observed=True)
+    mean, size = by_group.mean(), by_group.size()
+    scatter = (z - by_group.transform("mean")).groupby([groups, subjects], observed=True).sum() ** 2
+    error = np.sqrt(np.maximum(scatter.groupby(level=0, observed=True).sum(), size)) / size
+    return pd.DataFrame({"mean z": mean, "off": mean.abs() > np.maximum(3 * error, 0.15)})
 
-    A group fails if it is `off`, and by more than two percentage points, so that a large cohort isn't failed for a
-    trifle. All rows together are judged in the same way.
+
+def judge(cohort: Cohort, z: pd.Series) -> tuple[pd.DataFrame, list[str]]:
+    """The coverage of the 95% range and the mean z by group, and a verdict on held-out z-scores with its reasons.
+
+    A group fails if it is off by three standard errors and also by two percentage points, or 0.15 in z, so that a large
+    cohort isn't failed for a trifle. Effects can't interact, so the first number is also crossed with small categories.
     """
-    everyone = replace(cohort, table=cohort.table.assign(**{"all rows": "all"}))
-    names = ["all rows", *cohort.covariates, *filter(None, [cohort.position])]
-    table = pd.concat({name: coverage_by(everyone, z, name, 0.95) for name in names}, names=["by", "group"])
-    table["off"] &= (table[["below", "inside", "above"]] - [0.025, 0.95, 0.025]).abs().max(axis=1) > 0.02
-    people, failed = int(table["subjects"].iloc[0]), [f"{by} {group}" for by, group in table.index[table["off"]]]
+    z, columns, numeric = z.clip(-5, 5), {"all rows": "all"}, cohort.numeric  # one wild value shall not decide
+    for name in (
+        name for name in cohort.covariates if numeric and name not in numeric and cohort.table[name].nunique() < 4
+    ):
+        crossed = bands(cohort.table[numeric[0]]).astype(str) + ", " + bands(cohort.table[name]).astype(str)
+        columns[f"{numeric[0]} and {name}"] = crossed
+    wider, parts = replace(cohort, table=cohort.table.assign(**columns)), {}
+    for name in ["all rows", *cohort.covariates, *list(columns)[1:], *filter(None, [cohort.position])]:
+        own, level = (
+            coverage_by(wider, z, name, 0.95),
+            _levels(z, bands(wider.table[name]), wider.table[cohort.subject]),
+        )
+        large = (own[["below", "inside", "above"]] - [0.025, 0.95, 0.025]).abs().max(axis=1) > 0.02
+        parts[name] = own.assign(off=(own["off"] & large) | level["off"].to_numpy(), mean_z=level["mean z"].to_numpy())
+    table = pd.concat(parts, names=["by", "group"])
+    people, failed = int(table["subjects"].iloc[0]), table.index[table["off"]]
     reasons = [
         f"Of the healthy people's values, scored out of sample, {table['inside'].iloc[0]:.1%} lie in the 95% range "
-        f"(standard error {table['error'].iloc[0]:.1%}). Their z-scores have mean {z.mean():.2f} and standard "
+        f"(standard error {table['error'].iloc[0]:.1%}). Their z-scores have mean {z.mean():z.2f} and standard "
         f"deviation {z.std():.2f}, which should be 0 and 1."
     ]
-    reasons += [f"The range is clearly wrong for: {'; '.join(failed[:8])}."] * bool(failed)
+    if len(failed):
+        reasons.append(f"The range is off for: {'; '.join(f'{by} ({group})' for by, group in failed[:8])}.")
+    if any(by in list(columns)[1:] for by, _ in failed):
+        reasons.append("An atlas gives all categories one curve. Run each by itself, with the setting 'only'.")
     reasons += [f"With {people} people, the outer centiles and this check are both rough."] * (people < FEW_PEOPLE)
-    if table["off"].iloc[0] or len(failed) > len(table) / 3 or not 0.7 < z.std() < 1.4:
-        return table, ["Do not trust this atlas", *reasons]
-    return table, [
-        "Use this atlas with care" if len(reasons) > 1 else "This atlas can be trusted for such people",
-        *reasons,
-    ]
+    verdict = "Use this atlas with care" if len(reasons) > 1 else "This atlas can be trusted for such people"
+    if table["off"].iloc[0] or len(failed) > len(table) / 2 or not 0.7 < z.std() < 1.4:
+        verdict = "Do not trust this atlas"
+    return table, [verdict, *reasons]

@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from lucid import deviation, storage
 from lucid.atlas import Atlas
+from lucid.atlas.lowrank.screening import odd_covariates
 from lucid.atlas.schema import Schema
 from lucid.checks import listing, warn
 from lucid.data import Cohort
@@ -71,6 +72,19 @@ def _without_rare_groups(data: StudyData) -> None:
                 table[name] = table[name].mask(rows)
 
 
+def _without_odd_covariates(data: StudyData, schema: Schema) -> None:
+    """Empty the reference's covariates that the fit would take for mistyped, so that they aren't scored either."""
+    reference, table = data.group("reference"), data.everyone.table
+    rows = schema.rows(reference.X, reference.subject, reference.visit, fitting=True)
+    for name, odd in zip(schema.names, odd_covariates(schema, rows).T, strict=True):
+        if (cells := reference.table.index[odd[rows.scan]]).size:
+            warn(
+                f"{name!r} is {listing(table[name][cells].unique())} in row "
+                f"{listing(data.about['file_row'][cells].unique())}. That looks mistyped, and is treated as unknown."
+            )
+            table[name] = table[name].mask(table.index.isin(cells))
+
+
 def prepare(study: Study, monotonic: Mapping[str, int] | None = None) -> Prepared:
     """Read a study, and raise now whatever would stop it later."""
     with collecting(notes := []):  # type: ignore[var-annotated]
@@ -92,6 +106,9 @@ def prepare(study: Study, monotonic: Mapping[str, int] | None = None) -> Prepare
         raise ValueError(f"No row of {study.patients} has a {study.response!r} to score.")
     position = [study.position] if study.position else []
     schema = saved.schema_ if saved else Schema.learn(reference.X, position, reference.subject, study.visit, [])
+    if not saved:
+        with collecting(notes):
+            _without_odd_covariates(data, schema)
     schema.directions(monotonic, "monotonic")
     with warnings.catch_warnings(action="ignore"):
         for part in (part for part in (reference, patients) if len(part.table)):
@@ -191,8 +208,19 @@ def analyse(prepared: Prepared, settings: Mapping[str, Any] | None = None) -> An
     notes += [note for note in repeated if "change scores" in note and note not in notes]
     scores = pd.concat(parts).reindex(data.about.index)
     z, edge = scores["z_score"], ndtri(0.975)
+    scores["extrapolated"] = scores["extrapolated"].map({True: "yes", False: "no"})
     scores.insert(4, "centile", 100 * ndtr(z))
     scores.insert(5, "out_of_range", np.select([z < -edge, z > edge, z.notna()], ["low", "high", "no"], ""))
+    if wild := int((z.abs() > 10).sum()):
+        notes.append(
+            f"{wild:,} values lie over ten standard deviations out. Check them, and the units of {study.response}."
+        )
+    if saved and len(ids):
+        with warnings.catch_warnings(action="ignore"):
+            before = saved.z_score(reference.X, reference.y)
+        notes.append(
+            f"Before adapting, the controls' z-scores had mean {before.mean():z.2f} and SD {before.std():.2f}."
+        )
     scans, coverage = _scans(data, z, atlas), pd.DataFrame()
     if len(ids):
         coverage, verdict = diagnostics.judge(reference, z[ids.index])

@@ -104,6 +104,8 @@ def _name(name: str, value: Any) -> str:
 
 def _names(name: str, value: Any) -> list[str]:
     items = _parsed(value) if isinstance(value, str) and value[:1] + value[-1:] == "[]" else value
+    if isinstance(items, str) and ", " in items and name != "subjects":
+        raise ValueError(f"{name} needs square brackets around its names: [{items}]")
     return [_name(name, item) for item in (items if isinstance(items, list) else [items])]
 
 
@@ -214,7 +216,9 @@ def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         content = yaml.load(Path(path).read_bytes(), _Loader)
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<byte string>", ', "").split())
-        raise ValueError(f"{path} is not YAML in UTF-8 or UTF-16: {problem}") from error
+        raise ValueError(
+            f"{path} is not YAML. Check its indentation and quotes, and that it is in UTF-8: {problem}"
+        ) from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold lines of the form 'name: value'.")
     try:

@@ -18,4 +18,4 @@ def write_csv(path: Path, table: pd.DataFrame, index: bool = True) -> None:
     safe = table.apply(lambda cells: cells if cells.dtype.kind in "biuf" else cells.astype(object).map(_inert))
     safe = safe.rename(index=_inert, columns=_inert).rename_axis(index=_inert, columns=_inert)
     with replacing(path) as partial:
-        safe.to_csv(partial, index=index, encoding="utf-8-sig", float_format="%.10g")
+        safe.to_csv(partial, index=index, encoding="utf-8-sig", float_format="%.9g")

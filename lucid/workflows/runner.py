@@ -66,7 +66,7 @@ def execute(source: Path, parameters: dict[str, Any], folder: Path) -> Path:
         # A kernel of our own, since a user's "python3" kernel may belong to another environment.
         kernel = staging / "kernels" / "python3" / "kernel.json"
         kernel.parent.mkdir(parents=True)
-        command = [sys.executable, "-m", "ipykernel_launcher", "--log-level=ERROR", "-f", "{connection_file}"]
+        command = [sys.executable, "-m", "ipykernel_launcher", "--log-level=CRITICAL", "-f", "{connection_file}"]
         kernel.write_text(json.dumps({"argv": command, "display_name": "Python 3", "language": "python"}))
         notebook = jupytext.read(source)
         notebook.metadata.pop("jupytext", None)  # the executed copy is not paired with anything
@@ -121,4 +121,4 @@ def run(wanted: list[str], file: Path | None, overrides: dict[str, Any], folder:
         else:
             print(f"done in {time.perf_counter() - start:.0f} s: {result}")
             if (result / "report.html").is_file():
-                print(f"Open {result / 'report.html'}")
+                print(f"{(result / 'summary.txt').read_text(encoding='utf-8')}Open {result / 'report.html'}")

@@ -22,10 +22,10 @@ PER_LEVEL, MOST_LEVELS, MIN_CALIBRATION = 40, 5, 20  # people
 
 def _levels(blur: NDArray) -> list[NDArray]:
     """The scans in groups of rising blur. Equal ones stay together, and no group is small."""
-    least, edges, below = max(PER_LEVEL, len(blur) // MOST_LEVELS), [], 0
+    least, edges, below = max(PER_LEVEL, len(blur) // MOST_LEVELS), np.empty(0), 0
     for value, count in zip(*np.unique(blur, return_counts=True), strict=True):
         if (below := below + count) >= least and np.sum(blur > value) >= PER_LEVEL:
-            edges, below = [*edges, value], 0
+            edges, below = np.append(edges, value), 0
     return [np.flatnonzero(np.searchsorted(edges, blur) == k) for k in range(len(edges) + 1)]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 
 from lucid import __version__
@@ -39,18 +40,25 @@ def _cohort(analysis: Analysis) -> pd.DataFrame:
                     text = "median {:.4g}, from {:.4g} to {:.4g}".format(*cells.quantile([0.5, 0, 1]))
                 else:
                     text = ", ".join(f"{level}: {count}" for level, count in cells.value_counts().sort_index().items())
-                own[group.label(name)] = text + f"; {cells.isna().sum()} unknown" * bool(cells.isna().any())
+                own[group.label(name) + ", by scan" * bool(group.visit)] = (
+                    text + f"; {cells.isna().sum()} unknown" * bool(cells.isna().any())
+                )
             columns[title] = own
     return pd.DataFrame(columns).rename_axis("").reset_index()
 
 
 def _context(analysis: Analysis, charts: Charts) -> dict[str, Any]:
     about, scores, study = analysis.data.about, analysis.scores, analysis.data.study
-    patients = analysis.scans[analysis.scans["role"] == "patient"].drop(columns=["role", "scan"])
+    scans = analysis.scans.drop(columns=["scan", *["overall_score"] * (not study.position)])
+    scans = scans.rename(columns=lambda name: name.replace("_", " ") if study.position or name != "worst_z" else "z")
+    patients, healthy = (scans[scans["role"] == role].drop(columns="role") for role in ("patient", "reference"))
+    flagged = patients[patients.get("p value", pd.Series(1, patients.index)) <= 0.05]
+    people = scores["z_score"].groupby([about["role"], analysis.data.everyone.table[charts.cohort.subject]]).mean()
     coverage = analysis.coverage.drop(columns="error", errors="ignore").reset_index()
     if len(coverage):
         shares = {name: coverage[name].map("{:.1%}".format) for name in ("below", "inside", "above")}
-        coverage = coverage.assign(**shares, off=coverage["off"].map({True: "fails", False: "passes"}))
+        check = np.select([coverage.pop("off"), coverage["subjects"] < 20], ["fails", "too few to tell"], "passes")
+        coverage = coverage.assign(**shares, mean_z=coverage["mean_z"].map("{:z.2f}".format), off=check)
         coverage = coverage[(coverage.index < 40) | (coverage["off"] == "fails")]
     left_out = about[about["left_out"] != ""].groupby(["file", "left_out"]).size()
     changes = scores.get("change_score", pd.Series(dtype=float)).dropna()
@@ -59,13 +67,15 @@ def _context(analysis: Analysis, charts: Charts) -> dict[str, Any]:
         "study": study,
         "version": __version__,
         "analysis": analysis,
-        "left_out": [f"{file}: {count:,} values have {reason}." for (file, reason), count in left_out.items()],
+        "left_out": [f"{file}: {reason}, in {count:,} measurements." for (file, reason), count in left_out.items()],
         "cohort": _cohort(analysis),
-        "coverage": coverage.rename(columns={"subjects": "people", "off": "check"}),
-        "ranked": patients.head(MOST_RANKED).rename(columns=lambda name: name.replace("_", " ")),
+        "coverage": coverage.rename(columns={"subjects": "people", "off": "check", "mean_z": "mean z"}),
+        "ranked": patients.head(MOST_RANKED),
+        "healthy": healthy.head(5),
+        "means": people.groupby(level=0).agg(["mean", "sem"]).to_dict("index"),
         "patients": len(patients),
         "normal": normal,
-        "flagged": int((patients["p_value"] <= 0.05).sum()) if normal >= 19 else None,
+        "flagged": (len(flagged), flagged["id"].nunique()) if normal >= 19 else None,
         "changes": changes.groupby(about["role"]).agg(["size", "mean", "std"]).to_dict("index"),
         "figures": {
             name: _embedded(getattr(charts, f"{name}_figures")())
@@ -75,7 +85,7 @@ def _context(analysis: Analysis, charts: Charts) -> dict[str, Any]:
 
 
 def write_report(analysis: Analysis, folder: Path) -> Path:
-    """Write report.html, scores.csv, overall_scores.csv, centiles.csv and atlas.safetensors. Returns the first."""
+    """Write report.html, its summary.txt, the three tables and the atlas. Returns the report's path."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True)
     charts = Charts(analysis)
     with warnings.catch_warnings(action="ignore"):  # what they say is in the notes and captions already
@@ -84,6 +94,8 @@ def write_report(analysis: Analysis, folder: Path) -> Path:
     write_csv(folder / "overall_scores.csv", analysis.scans.drop(columns="scan"), index=False)
     write_csv(folder / "centiles.csv", lookup, index=False)
     analysis.atlas.save(folder / "atlas.safetensors")
+    with replacing(folder / "summary.txt") as path:
+        path.write_text("".join(f"  {line}\n" for line in (*analysis.verdict, *analysis.notes)), encoding="utf-8")
     with replacing(folder / "report.html") as path:
         path.write_text(page, encoding="utf-8")
     return folder / "report.html"

@@ -55,13 +55,19 @@ class Charts:
             self.places = measured if self.curve and 3 <= len(measured) <= 500 else _values(self.position, 100)
         middles = ((np.arange(3) + 0.5) / 3 * len(self.places)).astype(int)
         self.shown = self.places if len(self.places) <= 3 + 3 * (not self.curve) else self.places[middles]
+        if self.position and len(self.shown) < len(self.places) and len(rows := self.patients.table):
+            # One of the places shown is where the patients differ most.
+            z = analysis.scores["z_score"][rows.index].groupby(rows[self.position.name]).sum()
+            nearest = np.abs(self.shown - z.abs().idxmax()).argmin() if self.curve else 0
+            if z.abs().idxmax() not in self.shown:
+                self.shown[nearest] = z.abs().idxmax()
 
     def _where(self, place: Any) -> dict[str, Any]:
         return {self.position.name: place} if self.position else {}
 
     def _title(self, given: dict[str, Any]) -> str:
         return ", ".join(
-            f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}" for name, value in given.items()
+            f"{name} {value:g}" if isinstance(value, float) else f"{name}: {value}" for name, value in given.items()
         )
 
     def _y_label(self, place: Any = None) -> str:
@@ -73,9 +79,11 @@ class Charts:
         return self.atlas.quantile(rows.assign(**absent), np.array(CENTILES) / 100)
 
     def _chart(self, ax: Axes, name: str, values: Any, given: dict[str, Any]) -> None:
-        plots.centiles(ax, values, self._quantiles(pd.DataFrame({name: values} | given)))
+        plots.centiles(ax, values, quantiles := self._quantiles(pd.DataFrame({name: values} | given)))
         ax.set(xlabel=self.cohort.label(name), ylabel=self._y_label(given.get(str(self.cohort.position))))
         ax.set_title(self._title(given))
+        for level, end in zip(CENTILES[::3], quantiles[-1, ::3], strict=True):
+            ax.annotate(f"{level:g}", (values[-1], end), (2, 0), textcoords="offset points", va="center", size=7)
 
     def cohort_figures(self) -> Captioned:
         """Each covariate's distribution in the two groups."""
@@ -89,10 +97,18 @@ class Charts:
                     counts = pd.concat([own.value_counts() for own in cells], axis=1, keys=labels).sort_index()
                     counts.plot.bar(ax=ax, color=[COLOURS[colour] for _, colour in groups], rot=0, legend=False)
                 else:
-                    ax.hist(cells, 15, color=[COLOURS[colour] for _, colour in groups], label=labels)
+                    values = np.unique(np.concatenate(cells))
+                    step = np.diff(values).min() if len(values) > 1 else 1  # so that rounded values leave no false gaps
+                    width = step * np.ceil(np.ptp(values) / step / 15 + 1e-9)
+                    ax.hist(
+                        cells,
+                        np.arange(values[0] - step / 2, values[-1] + width, width).tolist(),
+                        color=[COLOURS[colour] for _, colour in groups],
+                        label=labels,
+                    )
                 ax.set(xlabel=self.cohort.label(column.name), ylabel="scans")
-            axes[0].legend()
-            yield "A patient is compared fairly only where there are healthy people too.", figure
+            figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+            yield "The atlas speaks only for people like the healthy ones.", figure
 
     def centile_figures(self) -> Captioned:
         """Centiles along the position, and against the first numeric covariate."""
@@ -115,19 +131,20 @@ class Charts:
                 ):
                     rows = group.table[(group.table[list(given)] == list(given.values())).all(axis=1)]
                     if len(rows):
-                        size = float(np.clip(3000 / len(rows), 2, 14))
+                        size = float(np.clip(3000 / len(rows), 2, 22))
                         ax.scatter(
                             rows[self.axis.name],
                             rows[group.response],
                             size,
                             COLOURS[colour],
                             marker=marker,
-                            alpha=0.6,
+                            alpha=0.8,
                             linewidth=0,
                             label=label,
                         )
             figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-            yield f"{lines}. The other covariates are averaged over, so a person's own range may differ.", figure
+            others = len(self.columns) > 1 + bool(self.split)
+            yield f"{lines}." + " Other covariates are averaged over, so a person's own range differs." * others, figure
 
     def effect_figures(self) -> Captioned:
         """Each covariate's own effect beside its marginal."""
