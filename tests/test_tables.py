@@ -158,6 +158,11 @@ def test_options_settle_doubt(read):
     assert read("a,y\n1.10,1\nNA,2\n", text=["a"])["a"].tolist() == ["1.10", "NA"]
 
 
+def test_a_row_of_totals_draws_a_warning(read):
+    with pytest.warns(UserWarning, match="row 4 starts with 'Total'"):
+        assert len(read("id,y\na,1\nb,2\nTotal,3\n")) == 3
+
+
 def test_spellings_are_merged_and_reported(read):
     with pytest.warns(UserWarning, match="'m' as 'M'"):
         assert read("a,sex\n1,M\n2,m\n3, M\n4,F\n")["sex"].tolist() == ["M", "M", "M", "F"]

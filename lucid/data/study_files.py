@@ -15,8 +15,6 @@ from lucid.data.cohort import Cohort
 from lucid.data.study import Study
 from lucid.data.tables import Table
 
-_SUMMARIES = {"mean", "average", "median", "sd", "sum", "total", "mittelwert", "summe", "n/a"}
-
 
 def _open(file: str, study: Study) -> Table:
     path, _, sheet = (file, "", "") if Path(file).is_file() or "#" not in file else file.rpartition("#")
@@ -155,8 +153,6 @@ def _read_file(source: _Source, role: str, kinds: Mapping[str, bool]) -> tuple[p
     facts = [f"{name}: {kept.sum():,} of {len(kept):,} rows meet the setting 'only'."] * bool(study.only)
     about = pd.DataFrame({"role": role, "file": name, "file_row": source.table.rows, "left_out": ""}, source.table.rows)
     about["visit"] = source.table.text(study.visit) if study.visit else None
-    if summaries := [own for own in source.ids.dropna().unique() if own.casefold().rstrip(":") in _SUMMARIES]:
-        warn(f"{name} has the ids {listing(summaries)}. If those rows sum up the others, remove them.")
     # A new site's controls need not say that they are controls, but if their file does, it counts.
     says = all(any(column in own.columns for own in (source.table, *source.others)) for column in study.reference_if)
     if role == "reference" and study.reference_if and (says or not study.saved_atlas):

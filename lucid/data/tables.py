@@ -33,6 +33,7 @@ EMPTY = {
     "\u2014",
     "?",
 }
+_SUMMARIES = {"mean", "average", "median", "sd", "sum", "total", "mittelwert", "summe"}
 _ERROR = re.compile(r"#(N/?[ADV]|N/D|[A-Z/0]+[!?])")  # a spreadsheet's #N/A, #DIV/0! and their translations
 _NUMBER = {
     mark: re.compile(
@@ -128,6 +129,10 @@ class Table:
         )
         if not used.any():
             raise ValueError(f"{self.path} has a header, but no rows.")
+        first = next(iter(self.columns.values()))
+        for row, label in zip(self.rows[-3:], (first.values[code] for code in first.codes[-3:]), strict=True):
+            if str(label).casefold().rstrip(":") in _SUMMARIES:
+                warn(f"{self.path.name}, row {row} starts with {label!r}. If it sums up the others, remove it.")
 
     def _cells(self, name: str) -> Cells:
         if name not in self.columns:
