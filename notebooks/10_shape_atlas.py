@@ -158,7 +158,7 @@ by_quality = np.argsort(v.mean(1) if real else blur_of(calibration).to_numpy())
 figure, [axes] = plots.grid(1, 2, size=(3.8, 3.4), sharex=True, sharey=True)
 for ax, title, own in zip(axes, ["best", "worst"], np.array_split(by_quality, 5)[::4], strict=True):
     true, seen = (y - f_m)[own].ravel(), (y_hat - f_m)[own].ravel()
-    ax.scatter(true[::7], seen[::7], s=3, alpha=0.3, color=plots.COLOURS["test"], linewidth=0)
+    ax.scatter(true[::3], seen[::3], s=3, alpha=0.3, color=plots.COLOURS["test"], linewidth=0)
     ax.axline((0, 0), slope=1, color="k", linestyle="--", linewidth=1)
     slope, height = np.polyfit(true, seen, 1)
     ax.axline((0, height), slope=slope)
@@ -222,9 +222,9 @@ assert np.allclose(z_image, atlas.z_score(prediction, covariates(unseen), blur_o
 # %%
 z_true = atlas.z_score(unseen.points, covariates(unseen))
 agreement = pd.Series([np.corrcoef(pair)[0, 1] for pair in zip(z_true, z_image, strict=True)])
-summary = {"people": len(unseen), "SD of z, true points": z_true.std(), "SD of z, image": z_image.std()}
+summary = {"scans": len(unseen), "SD of z, true points": z_true.std(), "SD of z, image": z_image.std()}
 summary |= {"SD of z, image with v added": np.std((y_hat - f_m) / np.sqrt(std**2 + v))}
-summary |= {"correlation": np.corrcoef(z_true.ravel(), z_image.ravel())[0, 1], "worst person": agreement.min()}
+summary |= {"correlation": np.corrcoef(z_true.ravel(), z_image.ravel())[0, 1], "in the worst scan": agreement.min()}
 lesson.table("agreement", pd.Series(summary).to_frame(healthy.title), 2)
 lesson.claim(abs(z_image.std() - 1) < 0.15, "calibrated z-scores of new people have a standard deviation near 1.")
 

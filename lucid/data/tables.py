@@ -242,4 +242,4 @@ def read_table(
     table = Table(path, sheet, decimal)
     kept = {name: table.text(name) for name in ([text] if isinstance(text, str) else text)}
     columns = {name: kept[name] if name in kept else table.column(name) for name in table.columns}
-    return pd.DataFrame(columns).infer_objects().reset_index(drop=True)
+    return pd.DataFrame({name: cells.infer_objects() for name, cells in columns.items()}).reset_index(drop=True)
