@@ -41,6 +41,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import ndimage, sparse
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import lucid
@@ -264,9 +265,10 @@ if real:
 # %% [markdown]
 # ## The whole chain
 #
-# Now no true mask is used. We scan new healthy children, segment and measure them, and fit an atlas to the result.
-# Then come more children, each scanned twice: healthy, and with half the area lost at the subglottis. They must go on
-# the depths of the first group, or the atlas would be read at the wrong places.
+# Now no true mask is used. We scan new healthy children, segment and measure them, and fit an atlas to the result. Then
+# come more children, each scanned twice: healthy, and with half the area lost at the subglottis. They must go on the
+# depths of the first group, or the atlas would be read at the wrong places. A hundred children are too few to choose a
+# family convincingly, so we use what notebook 02 taught: growth multiplies an area.
 
 
 # %%
@@ -276,7 +278,7 @@ def from_images(cohort, name, first_seed, depths=None):
     with warnings.catch_warnings(action="ignore"):
         result = measure_folder(write_cases(work / name, cases), work / name, depths=depths)
     print(f"{name}: {len(result.failed)} of {len(cohort.scans)} scans could not be measured")
-    table = result.table.rename(columns={"case": "child", "area_mm2": "area"}).merge(cohort.scans)
+    table = result.table.rename(columns={"case": "child", "area_mm2": "area"}).merge(cohort.scans).query("area > 0")
     return replace(cohort, table=table), result.depths
 
 
@@ -286,7 +288,8 @@ groups = {"healthy": 0.0, "stenosis": 0.5}
 new = {name: simulate_airway(n_children=n_children // 3, stenosis=s, crop=False, seed=12) for name, s in groups.items()}
 imaged = {name: from_images(cohort, name, 3000, depths)[0] for name, cohort in new.items()}
 
-atlas = lesson.atlas(reference).fit(reference.X, reference.y)
+settings = lesson.atlas(reference, family="lognormal")
+atlas = clone(settings).fit(reference.X, reference.y)
 
 # %% [markdown]
 # ## One score a person
@@ -295,8 +298,8 @@ atlas = lesson.atlas(reference).fit(reference.X, reference.y)
 
 # %%
 with warnings.catch_warnings(action="ignore"):  # in so small a cohort, some children lie outside the others' range
-    z = {name: pd.Series(atlas.z_score(cohort.X, cohort.y)) for name, cohort in imaged.items()}
-    held_out = evaluation.cross_scores(lesson.atlas(reference), reference)["z"]
+    z = {name: pd.Series(atlas.z_score(cohort.X, cohort.y), cohort.table.index) for name, cohort in imaged.items()}
+    held_out = evaluation.cross_scores(settings, reference)["z"]
 
 anywhere = held_out.abs().groupby(reference.table["child"]).max() > 1.96
 print(f"That would flag {anywhere.mean():.0%} of the healthy children.")
@@ -316,9 +319,12 @@ rate = max(0.05, 1 / (len(normal) + 1))  # a very small run can't reach 5%
 limit = normal.nlargest(int(rate * (len(normal) + 1) + 1e-9)).iloc[-1]
 assert np.isclose(limit, deviation.threshold(normal, rate))
 
+# %% [markdown]
+# Here is the clearest case. The table after it says how typical that is.
+
 # %%
 scores = {name: deviation.overall_score(z[name], cohort.table["child"]) for name, cohort in imaged.items()}
-child = scores["stenosis"].sort_values().index[len(scores["stenosis"]) // 2]
+child = (scores["stenosis"] - scores["healthy"]).idxmax()
 
 figure, [[top], [bottom]] = plots.grid(2, 1, size=(8, 2.6), sharex=True)
 for (name, cohort), colour in zip(imaged.items(), ["other", "fit"], strict=True):
@@ -331,7 +337,7 @@ bottom.hlines([-limit, limit], 0, 1, color="0.4", linestyle=":", label="limit of
 bottom.set(xlabel=top.get_xlabel(), ylabel="z-score")
 top.set_xlabel(None)
 figure.legend(loc="outside lower center", ncols=4)
-lesson.figure("stenosis", figure, "A simulated child, from the image alone: the patient with the median score")
+lesson.figure("stenosis", figure, "A simulated child, from the image alone: the patient whose score rises most")
 
 # %% [markdown]
 # ## How often does it work?
@@ -364,8 +370,8 @@ exact_normal = deviation.overall_score(exact.z_score(setting.X, setting.y), sett
 many = {name: simulate_airway(n_children=1000, stenosis=s, crop=False, seed=15) for name, s in groups.items()}
 
 with warnings.catch_warnings(action="ignore"):
-    same = lesson.atlas(children).fit(children.X, children.y)
-    same_z = evaluation.cross_scores(lesson.atlas(children), children)["z"]
+    same = clone(settings).fit(children.X, children.y)
+    same_z = evaluation.cross_scores(settings, children)["z"]
 
 # %%
 table = {
