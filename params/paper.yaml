@@ -1,4 +1,5 @@
 # The papers' sizes and settings. Meant for a GPU, or for hours on a CPU.
+notebooks: ["01", "02", "03", "04", "05", "06", "07", "08"]
 architecture: paper
 stride: 1
 max_epochs: 500

@@ -60,7 +60,8 @@ LINE = TILT.apply(np.outer(T, [0, 0, 70]))
 def test_bent_tapered_tubes(path, spacing):
     radii = 7 - 3 * T
     table = measure(*phantom((path, radii), spacing=spacing), path[0], path[-1])
-    assert errors(table, path, radii).median() < 0.03
+    print(median := errors(table, path, radii).median())
+    assert median < 0.03
     assert errors(table, path, radii).max() < 0.15
     assert table["distance_mm"].iloc[-1] == pytest.approx(arc_length(path)[-1], rel=0.06)
     assert list(table) == ["depth", "distance_mm", "area_mm2", "x", "y", "z"]

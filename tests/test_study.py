@@ -192,3 +192,5 @@ def test_the_command_and_another_notebook_take_the_params_file(people):
     assert main(["run", "01", "11", "-f", "my.yaml", "-p", "study.table", "all.csv", "-o", "out"]) == 0
     assert len(pd.read_csv("out/11_your_own_data/scores.csv")) == len(people)
     assert pd.read_csv("out/01_data_preparation/tables/split.csv")["people"].sum() == 46
+    again = ["-p", "study.saved_atlas", "out/11_your_own_data/atlas.safetensors", "-p", "study.patients", "all.csv"]
+    assert main(["run", "11", "-f", "my.yaml", *again, "-o", "out"]) == 1  # which would overwrite the first report

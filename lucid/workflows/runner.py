@@ -102,14 +102,17 @@ def run(wanted: list[str], file: Path | None, overrides: dict[str, Any], folder:
     sources = {source: course.defaults(source) for source in map(course.find_notebook, wanted or listed)}
     if unused := [name for name in changed if name in given and not any(name in d for d in sources.values())]:
         raise ValueError(f"{listing(unused)} is no parameter of {listing(source.stem for source in sources)}.")
+    saved = (given.get("study") or {}).get("saved_atlas")
     if folder is None:
         # Changed parameters get a folder of their own, so that they overwrite no other run.
         digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:6]
-        scenario = (file.stem if file else "default") + (f"-{digest}" if changed else "")
+        scenario = (file.stem if file else "default") + "-scored" * bool(saved) + f"-{digest}" * bool(changed)
         folder = Path(chosen) if chosen else Path("outputs") / scenario
     for source in sources:
         if (target := folder / source.stem).exists() and not (target / RECORD).is_file():
             raise ValueError(f"{target} exists and was not written by lucid. Choose another folder with -o.")
+        if saved and source.stem.startswith("11") and Path(saved).resolve().is_relative_to(target.resolve()):
+            raise ValueError(f"The results would replace the saved atlas in {target}. Choose another folder with -o.")
     if given.get("study") and any("study" in declared for declared in sources.values()):
         prepare(Study(**given["study"]), given.get("monotonic"))
     for source, declared in sources.items():
