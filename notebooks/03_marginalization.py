@@ -17,7 +17,7 @@
 #
 # We meet it in a toy with exact answers, then in a cohort, and finally use it to fill empty cells.
 #
-# **You need** notebook 02, and conditional expectations. **It runs** in about a minute. The toy and the default cohort
+# **You need** notebook 02, and conditional expectations. **It runs** in a minute or two. The toy and the default cohort
 # are **simulated**.
 
 # %% tags=["parameters"]

@@ -15,7 +15,7 @@
 # because it trusts its one set of weights completely. *Fully Bayesian VIB-DeepSSM* makes the weights uncertain too.
 # We derive its objective, build its two layers by hand, and compare the six networks that result.
 #
-# **You need** notebook 06, and Jensen's inequality. **It runs** in about six minutes. The default shapes are
+# **You need** notebook 06, and Jensen's inequality. **It runs** in about five minutes. The default shapes are
 # **simulated**, and the run is small: docs/results.md has the full comparison.
 
 # %% tags=["parameters"]

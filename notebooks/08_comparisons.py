@@ -15,7 +15,7 @@
 # Many of the gaps are in the second decimal. We repeat its Tables 2, 3 and S.10, add the tools that statisticians
 # use, and ask of each gap whether another sample of people would show it too.
 #
-# **You need** notebooks 02 to 04. **It runs** in about three minutes. The default cohort is **simulated**, and the run
+# **You need** notebooks 02 to 04. **It runs** in a minute or two. The default cohort is **simulated**, and the run
 # is small: few positions, short training and small ensembles. The full runs are in docs/results.md.
 
 # %% tags=["parameters"]

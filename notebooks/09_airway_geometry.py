@@ -15,7 +15,7 @@
 # to the other in four steps (S.4.2.1): outline the airway, find its centreline, cut it into cross-sections, and line up
 # everyone's landmarks. We build the last three, train the first, and look for a stenosis with the whole chain.
 #
-# **You need** notebook 02, and to have seen a Laplacian. **It runs** in about six minutes. The default scans are
+# **You need** notebook 02, and to have seen a Laplacian. **It runs** in about four minutes. The default scans are
 # **simulated**. `params/hippocampus.yaml` segments real MRI, and `params/my_airways.yaml` measures your own masks.
 
 # %% tags=["parameters"]

@@ -15,7 +15,7 @@
 # map of what is unusual about one person's organ. But the network is not a ruler. Its errors depend on the scan, and a
 # blurred scan must not turn a healthy person into a patient.
 #
-# **You need** notebooks 02, 06 and the overall score of 09. **It runs** in about five minutes. The default organs are
+# **You need** notebooks 02, 06 and the overall score of 09. **It runs** in about three minutes. The default organs are
 # **simulated**. `params/hippocampus.yaml` runs the lesson on real MRI, which has no covariates and no patients.
 
 # %% tags=["parameters"]
@@ -226,7 +226,8 @@ summary = {"scans": len(unseen), "SD of z, true points": z_true.std(), "SD of z,
 summary |= {"SD of z, image with v added": np.std((y_hat - f_m) / np.sqrt(std**2 + v))}
 summary |= {"correlation": np.corrcoef(z_true.ravel(), z_image.ravel())[0, 1], "in the worst scan": agreement.min()}
 lesson.table("agreement", pd.Series(summary).to_frame(healthy.title), 2)
-lesson.claim(abs(z_image.std() - 1) < 0.15, "calibrated z-scores of new people have a standard deviation near 1.")
+chance = 2 / np.sqrt(len(unseen))  # two standard errors, if a person's points count as one, in both groups
+lesson.claim(abs(z_image.std() - 1) < chance, f"calibrated z-scores have a standard deviation of 1 ± {chance:.2f}.")
 
 k = agreement.argsort()[len(unseen) // 2]
 figure, [[left, middle, right]] = plots.grid(1, 3, size=(3.7, 3))

@@ -77,7 +77,7 @@ def test_the_order_of_voxels_does_not_matter(net, prediction, order):
     assert_allclose(other.covariance[0], prediction.covariance[0], rtol=1e-2, atol=1e-4)
 
 
-@pytest.mark.parametrize(("variant", "samples"), zip(estimator.VARIANTS, [1, 30, 4, 4, 120, 120], strict=True))
+@pytest.mark.parametrize(("variant", "samples"), [*zip(estimator.VARIANTS, [1, 30, 4, 4, 120, 120], strict=True)])
 def test_each_variant_takes_the_papers_number_of_weight_samples(variant, samples, monkeypatch):
     fitted, counts, decompose = quick(variant).fit(TRAIN[0][:20], TRAIN[1][:20], AFFINE), [], estimator.decompose
     monkeypatch.setattr(estimator, "decompose", lambda draws: decompose(counts.append(1) or d for d in draws))

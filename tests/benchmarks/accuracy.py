@@ -13,7 +13,19 @@ import pandas as pd
 
 from lucid import Atlas, metrics
 from lucid.data import load_cohort
+from lucid.splits import subject_folds
 from lucid.workflows.evaluation import cross_fit, marginal_nll, row_scores
+
+
+def nll_alone(cohort, covariate, seed):
+    """The yardstick for a marginal: a normal atlas of that one covariate, on the same folds and rows."""
+    folds, names = subject_folds(cohort.table[cohort.subject]), [covariate, *cohort.scan_keys]
+    prior = {name: sign for name, sign in cohort.monotonic.items() if name == covariate}
+    atlas, log_probs = Atlas(**cohort.roles, monotonic=prior, family="normal", random_state=seed), []
+    for k in range(5):
+        train, test = cohort[(folds != k) & cohort.table[covariate].notna()], cohort[folds == k].complete()
+        log_probs.append(atlas.fit(train.X[names], train.y).log_prob(test.X, test.y))
+    return -np.concatenate(log_probs).mean()
 
 
 def one_seed(name, architecture, seed):
@@ -42,6 +54,8 @@ def one_seed(name, architecture, seed):
     for covariate in cohort.covariates if name == "oasis" else ():
         parts = [marginal_nll(model, fold, covariate)["overall"] * len(fold.table) for model, fold in folds]
         result[f"marginal NLL, {covariate}"] = sum(parts) / len(scores) - shift
+        if architecture == "lowrank":
+            result[f"NLL of an atlas of {covariate} alone"] = nll_alone(cohort, covariate, seed) - shift
     return result
 
 
