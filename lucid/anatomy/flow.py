@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage, sparse
+from scipy.sparse.linalg import cg
 
 from lucid.checks import optional
 from lucid.surfaces import to_world
@@ -65,6 +66,15 @@ def _tube(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) -> t
     return index, moved, ends - corner
 
 
+def _solve_system(matrix: sparse.csr_array, vector: NDArray) -> NDArray:
+    """Conjugate gradients, preconditioned by multigrid. They are SciPy's, since PyAMG 5.3's fail with SciPy 1.18."""
+    multigrid = optional("pyamg", "shape").ruge_stuben_solver(sparse.csr_matrix(matrix))
+    solution, unfinished = cg(matrix, vector, rtol=1e-11, maxiter=500, M=multigrid.aspreconditioner())
+    if unfinished:
+        raise ValueError("Laplace's equation did not converge in this mask. Smooth it, or resample it.")
+    return solution
+
+
 def solve(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) -> Flow:
     """Hold the start, which may be several points, at 0 and the end at 1, with walls that let nothing through.
 
@@ -81,8 +91,7 @@ def solve(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) -> F
 
     fixed, potential = index[tuple(ends.T)], np.zeros(count)
     free, potential[fixed[-1]] = np.setdiff1d(np.arange(count), fixed), 1
-    multigrid = optional("pyamg", "shape").ruge_stuben_solver(sparse.csr_matrix(laplacian[free][:, free]))
-    potential[free] = multigrid.solve(-(laplacian @ potential)[free], tol=1e-11, maxiter=500, accel="cg")
+    potential[free] = _solve_system(laplacian[free][:, free], -(laplacian @ potential)[free])
 
     sources = laplacian @ potential
     velocity, turn = np.zeros((2, count, 3))
