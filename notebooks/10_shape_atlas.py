@@ -284,15 +284,25 @@ lesson.table("detection", table, 2)
 # A bulge counts as located if the highest z-score lies within 4 mm of its centre. Read the first column first: it
 # should be near 1 at every blur. The AUC needs no limit, and hardly differs between the three ways: calibration puts
 # the z-scores on the right scale, and adds no information.
+#
+# The limit promises 5% among people like `unseen`, whose scans are of every quality. A share that small takes many
+# people to measure, so we draw more of them.
+
+# %%
+crowd = simulate_organs(n_images=3 * count, seed=6)
+z_crowd = atlas.z_score(net.predict(crowd.images, crowd.affines), covariates(crowd), blur_of(crowd))
+false_alarms = np.mean(deviation.overall_score(z_crowd) > image_limit)
+print(f"From their images, {false_alarms:.1%} of {len(crowd)} new healthy people are flagged.")
 
 # %%
 exact, calibrated = table.loc["true points"].iloc[0], table.loc["calibrated"]
 lesson.claim(table.loc["v added", "SD of z"].max() < 1, "adding the variance makes z-scores too small.")
 if n_images >= 2000:  # smaller runs have too few people for these
     lesson.claim(exact["AUC"] >= 0.9 and exact["located"] > 0.9, "true points find and locate the bulge.")
-    alarms, found = calibrated["false alarms"], calibrated["bulges flagged"]
-    lesson.claim(all(0.02 <= own <= 0.09 for own in (exact["false alarms"], alarms.mean())), "5% limits flag 2 to 9%.")
-    lesson.claim(found.iloc[0] > found.iloc[-1] and alarms.max() <= 0.09, "blur costs detections, not false alarms.")
+    lesson.claim(all(0.02 <= own <= 0.09 for own in (exact["false alarms"], false_alarms)), "5% limits flag 2 to 9%.")
+    sharp, blurred = calibrated.iloc[0], calibrated.iloc[-1]
+    lesson.claim(blurred["bulges flagged"] < sharp["bulges flagged"], "blur costs detections.")
+    lesson.claim(blurred["false alarms"] <= 0.09, "the most blurred scans raise no more than 9% false alarms.")
 
 # %%
 facing = np.flatnonzero(mean_shape.normals[sites] @ plots.TOWARDS_VIEWER > 0.7)

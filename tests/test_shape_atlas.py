@@ -92,6 +92,19 @@ def test_calibration_recovers_the_shrinkage_and_holds_at_every_blur(organs, fitt
     assert_allclose(lucid.load(tmp_path / "a.safetensors").z_score(network(atlas, new), new.people[NAMES]), z)
 
 
+def test_z_scores_keep_their_spread_when_the_networks_doubt_is_erratic(organs, fitted):
+    atlas, rng = pickle.loads(pickle.dumps(fitted)), np.random.default_rng(2)
+
+    def erratic(cohort):
+        own = network(atlas, cohort)
+        return replace(own, covariance=own.covariance * rng.lognormal(0, 1.5, (*cohort.points.shape[:2], 1, 1)))
+
+    setting, new = organs[200:400], organs[400:]
+    atlas.calibrate(erratic(setting), setting.points, setting.people[NAMES], blur=setting.people["blur"])
+    z = atlas.z_score(erratic(new), new.people[NAMES], blur=new.people["blur"])
+    assert z[new.people["blur"] > 2].std() == pytest.approx(1, abs=0.07)
+
+
 def test_levels_can_be_of_a_known_blur(organs, fitted):
     own, atlas = organs[200:400], pickle.loads(pickle.dumps(fitted))
     atlas.calibrate(network(atlas, own), own.points, own.people[NAMES], blur=own.people["blur"].round())

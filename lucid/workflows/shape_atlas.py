@@ -38,6 +38,23 @@ def _gain(seen: NDArray, expected: NDArray) -> NDArray:
     return (1 + extra * real / (real + chance + 1e-300)).clip(0.05)
 
 
+def _noise(squares: NDArray, variance: NDArray, signal: NDArray, groups: list[NDArray]) -> tuple[NDArray, NDArray]:
+    """Factors on the variances (n, M), one a group and one a point, with which they match the squared errors.
+
+    Each error counts relative to the whole variance of its z-score, `signal` included. The z-scores then keep a
+    variance of 1 even where the network's doubt says little about its error.
+    """
+    by_group, by_point, by_scan = np.ones(len(groups)), np.ones(squares.shape[1]), np.ones((len(squares), 1))
+    for _ in range(30):
+        total = signal + by_scan * by_point * variance
+        actual, claimed = squares / total, variance / total
+        by_group = np.array([actual[own].sum() / np.sum(claimed[own] * by_point) for own in groups])
+        for own, factor in zip(groups, by_group, strict=True):
+            by_scan[own] = factor
+        by_point = actual.sum(0) / np.sum(claimed * by_scan, axis=0)
+    return by_group * by_point.mean(), by_point / by_point.mean()
+
+
 class ShapeAtlas(Saveable):
     """What is normal for a shape: each point's displacement along the mean shape's normal, after rigid alignment.
 
@@ -107,11 +124,11 @@ class ShapeAtlas(Saveable):
         return seen, np.einsum("nmi,nmij,nmj->nm", normals, prediction.covariance, normals)
 
     def _read(self, prediction: ShapePrediction, covariates: Any, blur: Any) -> tuple[NDArray, ...]:
-        """The displacements, their variances and the atlas's means, each (n, M), and each scan's level (n, 1)."""
+        """The displacements and variances, the atlas's means and SDs, each (n, M), and each scan's level (n, 1)."""
         seen, variance = self.along_normals(prediction)
-        mean = self.atlas_.predict(self._table(covariates, len(seen))).reshape(seen.shape)
+        mean, std = np.reshape(self.atlas_.predict(self._table(covariates, len(seen)), True), (2, *seen.shape))
         level = np.sqrt(variance.mean(1)) if blur is None else each_row(blur, len(seen), "blur")
-        return seen, variance, mean, level[:, None]
+        return seen, variance, mean, std, level[:, None]
 
     def calibrate(
         self,
@@ -131,7 +148,7 @@ class ShapeAtlas(Saveable):
         worse, such as its slice thickness. Without it, the levels are of the network's own doubt. Each point also has
         an offset, and its own factors on `sees` and on the noise.
         """
-        (seen, variance, mean, level), true = self._read(prediction, covariates, blur), self.displacement(points)
+        (seen, variance, mean, std, level), true = self._read(prediction, covariates, blur), self.displacement(points)
         if len(true) != len(seen) or len(seen) < MIN_CALIBRATION:
             raise ValueError(f"Calibration needs the predicted and true points of {MIN_CALIBRATION} or more people.")
         groups, parts = _levels(level[:, 0]), np.stack([mean, true - mean], axis=2)
@@ -145,10 +162,10 @@ class ShapeAtlas(Saveable):
         follows, sees = (np.interp(level, middles, slopes[:, k]) * parts[..., k] for k in (0, 1))
         gain = _gain(seen - follows, sees)
         error = seen - follows - gain * sees
-        ratio = (error - error.mean(0)) ** 2 / variance * (len(seen) + 1) / (len(seen) - 1)
-        noise = [ratio[own].mean() for own in groups]
+        squares = (error - error.mean(0)) ** 2 * (len(seen) + 1) / (len(seen) - 1)
+        noise, factor = _noise(squares, variance, (gain * np.interp(level, middles, slopes[:, 1]) * std) ** 2, groups)
         self.levels_ = pd.DataFrame(slopes, middles, ["follows", "sees"]).assign(noise=noise)
-        self.by_point_ = np.stack([error.mean(0), gain, np.mean(ratio / np.interp(level, middles, noise), axis=0)])
+        self.by_point_ = np.stack([error.mean(0), gain, factor])
         self.worst_ = float(level.max())
         return self
 
@@ -162,7 +179,7 @@ class ShapeAtlas(Saveable):
         if not isinstance(shapes, ShapePrediction):
             y = self.displacement(shapes)
             return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel()).reshape(y.shape)
-        seen, variance, mean, level = self._read(shapes, covariates, blur)
+        seen, variance, mean, _, level = self._read(shapes, covariates, blur)
         if self.levels_.empty:
             raise ValueError("To score predictions, first call calibrate() with those of held-out normal people.")
         if (blur is None) == (self.levels_.index.name == "blur"):
