@@ -70,10 +70,10 @@ import shape_baselines  # lies beside this notebook
 # We can't compute the posterior $p(\Theta \mid \mathcal D)$, so we fit a simple $q(\Theta)$ in its place. Multiply and
 # divide by it inside the evidence of $n$ images, and apply Jensen's inequality:
 #
-# $$-\log p(\mathcal Y \mid \mathcal X)
-# = -\log \mathrm E_{q(\Theta)}\Big[\frac{p(\Theta)}{q(\Theta)} \prod_j p(y_j \mid x_j, \Theta)\Big]
-# \le \sum_j \mathrm E_{q(\Theta)}\big[-\log p(y_j \mid x_j, \Theta)\big]
-# + \mathrm{KL}\big[q(\Theta) \,\|\, p(\Theta)\big].$$
+# $$\begin{aligned} -\log p(\mathcal Y \mid \mathcal X)
+# &= -\log \mathrm E_{q(\Theta)}\Big[\frac{p(\Theta)}{q(\Theta)} \prod_j p(y_j \mid x_j, \Theta)\Big] \\
+# &\le \sum_j \mathrm E_{q(\Theta)}\big[-\log p(y_j \mid x_j, \Theta)\big]
+# + \mathrm{KL}\big[q(\Theta) \,\|\, p(\Theta)\big]. \end{aligned}$$
 #
 # Each $p(y_j \mid x_j, \Theta)$ is itself an average over $z$, so a second use of Jensen moves that average outside
 # the logarithm. Adding the bottleneck's KL, which is never negative, keeps it an upper bound. Divided by $n$, it is
