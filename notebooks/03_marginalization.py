@@ -218,7 +218,8 @@ mean, std = atlas.predict(people.assign(**({cohort.position: at} if cohort.posit
 
 by_hand = pd.Series({"mean": mean.mean(), "expected_variance": np.mean(std**2), "variance_of_mean": mean.var()})
 by_lucid = atlas.marginal(first, [value], at).iloc[0][by_hand.index].astype(float)
-assert np.allclose(by_hand, by_lucid, rtol=[0.01, 0.03, 0.15], atol=1e-9)  # up to the sampling error
+total = by_hand["expected_variance"] + by_hand["variance_of_mean"]
+assert np.allclose(by_hand, by_lucid, rtol=0, atol=0.05 * np.array([total**0.5, total, total]))  # sampling error
 lesson.table("by_hand", pd.DataFrame({"by hand": by_hand, "atlas.marginal": by_lucid}), 5)
 
 # %% [markdown]
@@ -291,6 +292,8 @@ if cohort.position:
 hidden = cohort.scans[names].isna().sum().idxmax()
 known = test.complete().scans
 others = [name for name in cohort.covariates if name != hidden]
+if not others:
+    lesson.finish("The rest of the lesson fills one covariate from the others, and this cohort has only one.")
 
 offers = {name: atlas.conditional(hidden, name, known[name]) for name in others}
 means, stds = (np.array([offer[part] for offer in offers.values()]) for part in ("mean", "std"))

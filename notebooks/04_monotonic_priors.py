@@ -144,7 +144,8 @@ b, _ = nnls(basis - basis.mean(0), here.y - here.y.mean())
 by_hand = here.y.mean() + (basis - basis.mean(0)) @ b
 
 alone = Atlas(monotonic={first: sign}, family="normal", random_state=seed).fit(here.table[[first]], here.y)
-assert np.std(by_hand - alone.predict(here.table)) < 0.3 * here.y.std()
+gap = np.std(by_hand - alone.predict(here.table)) / here.y.std()
+lesson.claim(gap < 0.3, f"the two curves are close, at {gap:.2f} standard deviations of the response.")
 
 # %% [markdown]
 # ## The same atlas, with the priors

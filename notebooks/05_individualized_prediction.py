@@ -41,7 +41,8 @@ from lucid.workflows.lesson import Lesson
 
 lesson = Lesson("05_individualized_prediction", globals())
 cohort = lesson.cohort()
-lesson.require(cohort.scans[cohort.subject].duplicated().any(), "nobody in this cohort has a repeat visit.")
+returning = (cohort.scans[cohort.subject].value_counts() > 1).sum()
+lesson.require(returning >= 20, f"it needs 20 people with a repeat visit, and this cohort has {returning}.")
 
 # %% [markdown]
 # ## Pairs of visits

@@ -38,6 +38,7 @@ import numpy as np
 import pandas as pd
 
 from lucid import metrics, plots
+from lucid.data import simulate_airway
 from lucid.splits import subject_folds
 from lucid.workflows.lesson import Lesson
 
@@ -115,7 +116,8 @@ lesson.claim(resampled.std() > 1.5 * by_rows, "counting rows understates the err
 # %%
 overall = atlas_baselines.compare(scores, cohort)
 interval = overall.loc["paper, imputed", ["ΔNLL low", "ΔNLL high"]]
-assert np.allclose(interval, np.quantile(resampled, [0.025, 0.975]), atol=0.5 * resampled.std())
+agree = np.allclose(interval, np.quantile(resampled, [0.025, 0.975]), atol=0.5 * resampled.std())
+lesson.claim(agree, "the table's interval is the one that we built, up to the luck of the draws.")
 assert np.isclose(overall.loc["EBM", "MARPD"], metrics.marpd(scores["EBM"]["y"], scores["EBM"]["mean"]))
 lesson.table("overall", overall)
 
@@ -181,9 +183,10 @@ over_rows, over_people = 1 / np.sqrt(2), 1
 # END SOLUTION
 
 # %% tags=["check"]
-doubled = 2 * people[np.random.default_rng(seed).integers(len(people), size=(4000, len(people)))].sum(1)
-assert np.isclose(pd.concat([gap, gap]).sem() / by_rows, over_rows, rtol=0.05)
-assert np.isclose(np.std(doubled[:, 0] / doubled[:, 1]) / resampled.std(), over_people, rtol=0.05)
+once = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 20)))  # people by positions
+twice = pd.concat([once, once], axis=1, ignore_index=True)
+assert np.isclose(twice.stack().sem() / once.stack().sem(), over_rows, rtol=0.05)
+assert np.isclose(twice.mean(axis=1).sem() / once.mean(axis=1).sem(), over_people, rtol=0.05)
 
 # %% [markdown]
 # **2. Break.** Say that $k$ methods are equally good, and each one's score has a standard error of 1. We report
@@ -215,6 +218,7 @@ def one_normal(train, test):
 
 
 # %% tags=["check"]
-dull = atlas_baselines.run(one_normal, splits)
+train, test = simulate_airway(n_depths=10).split()
+dull = atlas_baselines.run(one_normal, [(train, test)])
 assert 0.6 < dull["z"].std() < 1.4
-assert np.isclose(-dull["log_prob"].mean(), metrics.gaussian_nll(dull["y"], dull["mean"], cohort.y.std()), atol=0.1)
+assert np.isclose(-dull["log_prob"].mean(), metrics.gaussian_nll(dull["y"], train.y.mean(), train.y.std()), atol=0.01)

@@ -52,6 +52,16 @@ def test_a_prior_holds_everywhere_even_against_the_data(make, study, sign):
     assert (sign * np.diff(effect.to_numpy().reshape(401, 21), axis=0) >= -1e-4).all()
 
 
+def test_with_one_covariate_the_marginal_is_the_prediction(make, simulate):
+    X, y = simulate(40)
+    fitted = make(categorical=None).fit(X[["id", "x", "age"]], y)
+    people = fitted.sample_covariates("age", 4.0, n=3)
+    assert people.to_dict("list") == {"age": [4.0] * 3}
+    assert fitted.predict(people.assign(x=0.4)) == pytest.approx(
+        fitted.marginal("age", [4.0], 0.4)["mean"][0], abs=1e-4
+    )
+
+
 @pytest.mark.parametrize("dependence", [True, False])
 @pytest.mark.parametrize(("name", "value"), [("age", 4.0), ("sex", "M")])
 def test_marginals_agree_with_brute_force(atlas, name, value, dependence):

@@ -12,11 +12,12 @@ import zipfile
 from pathlib import Path
 
 import jupytext
+import numpy as np
 import pandas as pd
 import pytest
 
 from lucid.data.study import Study
-from lucid.workflows import course, parameters
+from lucid.workflows import course, parameters, runner
 from lucid.workflows.cli import main
 from lucid.workflows.lesson import Lesson
 
@@ -136,7 +137,26 @@ def test_a_run_leaves_a_record_and_a_failure_leaves_it_whole(tmp_path, monkeypat
 
 def test_a_notebook_that_cannot_apply_says_so(tmp_path, capsys):
     assert main(["run", "05", "-f", "params/tracts.yaml", "-o", str(tmp_path)]) == 0
-    assert "does not apply: nobody in this cohort has a repeat visit" in capsys.readouterr().out
+    assert "does not apply: it needs 20 people with a repeat visit" in capsys.readouterr().out
+
+
+def test_an_error_without_a_message_is_named(tmp_path):
+    source = tmp_path / "01_broken.py"
+    source.write_text('# %% tags=["parameters"]\noutput_dir = ""\n\n# %%\nassert False\n')
+    with pytest.raises(runner.NotebookFailed, match="01_broken failed: AssertionError"):
+        runner.execute(source, {}, tmp_path / "out")
+
+
+def test_lessons_run_on_a_small_study_with_one_covariate_and_scattered_positions(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.repeat(range(30), 8), "age": np.repeat(rng.uniform(1, 9, 30), 8)})
+    table.assign(mm=rng.uniform(0, 50, 240), y=0.3 * (table["age"] - 5) + rng.normal(size=240)).to_csv("t.csv")
+    study = "{table: t.csv, subject: id, position: mm, response: y, covariates: [age]}"
+    Path("p.yaml").write_text(f"study: {study}\nmonotonic: {{age: 1}}\nals_study: false\ntoy_size: 100\ntoy_seeds: [0]")
+    assert main(["run", "02", "03", "04", "-f", "p.yaml"]) == 0
+    assert capsys.readouterr().out.count("done in") == 3
+    assert pd.read_csv("outputs/p/02_atlas_training/tables/scores.csv")["rows"].min() > 1
 
 
 def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):

@@ -359,7 +359,7 @@ class Atlas(RegressorMixin, Saveable):
         i, _, c = self._covariate(name, [value])
         normal = np.random.default_rng([self.design_["seed"], 1]).standard_normal((n, self.model_.points.shape[1]))
         draws = zip(self.schema_.covariates, self._draws(i, c, dependence, normal)[0].T, strict=True)
-        return pd.DataFrame({column.name: column.decode(v) for column, v in draws} | {name: value})
+        return pd.DataFrame({column.name: column.decode(v) for column, v in draws}).assign(**{name: value})
 
     def conditional(self, name: str, given: str, values: ArrayLike) -> pd.DataFrame:
         """p(c_k | c_i): one covariate's distribution at each value of another.

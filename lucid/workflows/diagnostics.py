@@ -68,6 +68,12 @@ def _levels(z: pd.Series, groups: pd.Series, subjects: pd.Series) -> pd.DataFram
     return pd.DataFrame({"mean z": mean, "off": mean.abs() > np.maximum(3 * error, 0.15)})
 
 
+def _crossed(first: pd.Series, second: pd.Series) -> pd.Series:
+    """Every pair of two groupings, in their order."""
+    pairs = [f"{a}, {b}" for a in first.cat.categories for b in second.cat.categories]
+    return (first.astype(str) + ", " + second.astype(str)).astype(pd.CategoricalDtype(pairs))
+
+
 def judge(cohort: Cohort, z: pd.Series) -> tuple[pd.DataFrame, list[str]]:
     """The coverage of the 95% range and the mean z by group, and a verdict on held-out z-scores with its reasons.
 
@@ -75,11 +81,9 @@ def judge(cohort: Cohort, z: pd.Series) -> tuple[pd.DataFrame, list[str]]:
     cohort isn't failed for a trifle. Effects can't interact, so the first number is also crossed with small categories.
     """
     z, columns, numeric = z.clip(-5, 5), {"all rows": "all"}, cohort.numeric  # one wild value shall not decide
-    for name in (
-        name for name in cohort.covariates if numeric and name not in numeric and cohort.table[name].nunique() < 4
-    ):
-        crossed = bands(cohort.table[numeric[0]]).astype(str) + ", " + bands(cohort.table[name]).astype(str)
-        columns[f"{numeric[0]} and {name}"] = crossed
+    for name in cohort.covariates if numeric else ():
+        if name not in numeric and cohort.table[name].nunique() < 4:
+            columns[f"{numeric[0]} and {name}"] = _crossed(bands(cohort.table[numeric[0]]), bands(cohort.table[name]))
     wider, parts = replace(cohort, table=cohort.table.assign(**columns)), {}
     for name in ["all rows", *cohort.covariates, *list(columns)[1:], *filter(None, [cohort.position])]:
         own, level = (

@@ -44,6 +44,19 @@ def _injected(namespace: dict[str, Any]) -> list[str]:
     return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
+def _on_shared_positions(cohort: Cohort) -> Cohort:
+    """An atlas takes any positions, but the lessons compare people at one place. So scattered ones are binned."""
+    places, count = cohort.positions, int(cohort.table.groupby(cohort.scan_keys).size().median())
+    if places is None or len(places) <= 3 * (count := max(count, 4)):
+        return cohort
+    step = np.ptp(places) / (count - 1)
+    binned = places[0] + step * np.round((cohort.table[cohort.position] - places[0]) / step)
+    groups = cohort.table.assign(**{str(cohort.position): binned}).groupby([*cohort.scan_keys, cohort.position])
+    table = groups.agg(dict.fromkeys(cohort.covariates, "first") | {cohort.response: "mean"}).reset_index()
+    note = f"The scans share few positions, so this lesson averages them at {count} evenly spaced ones."
+    return replace(cohort, table=table, notes=[*cohort.notes, note])
+
+
 class Lesson:
     """One run of one notebook.
 
@@ -82,6 +95,7 @@ class Lesson:
             cohort = replace(prepared.data.group("reference"), notes=prepared.notes)
             self.require(cohort.numeric, "the lesson needs a numeric covariate.")
             self.require(cohort.landmarks or not cohort.position, "the lesson needs numbers as positions, not labels.")
+            cohort = _on_shared_positions(cohort)
         else:
             cohort = load_cohort(given["dataset"], tract=given["tract"])
         if not given["study"] or len(cohort.table) > 20_000:  # a user's table is thinned only if it is large

@@ -76,10 +76,13 @@ def execute(source: Path, parameters: dict[str, Any], folder: Path) -> Path:
         try:
             with _environment(JUPYTER_PATH=str(staging), LUCID_STAGING=str(staging), TQDM_DISABLE="1"):
                 values = parameters | {"output_dir": str(folder)}
-                papermill.execute_notebook(staging / "source.ipynb", executed, values, progress_bar=False)
+                options = {"kernel_name": "python3", "language": "python", "progress_bar": False}
+                papermill.execute_notebook(staging / "source.ipynb", executed, values, **options)
         except (PapermillExecutionError, DeadKernelError) as error:
             executed.replace(failed)
-            reason = getattr(error, "evalue", None) or "the kernel died, perhaps for lack of memory."
+            reason = "the kernel died, perhaps for lack of memory."
+            if not isinstance(error, DeadKernelError):
+                reason = error.evalue or error.ename
             raise NotebookFailed(f"{name} failed: {reason}\nThe notebook up to there is in {failed}") from error
         written = [path.relative_to(executed.parent).as_posix() for path in executed.parent.rglob("*")]
         (executed.parent / ".written").write_text("\n".join(written), encoding="utf-8")
