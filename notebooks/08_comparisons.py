@@ -161,7 +161,7 @@ lesson.claim((overall.loc[["EBM", "LightGBM", "NAM"], "ΔNLL low"] > 0).all(), "
 # %% [markdown]
 # ## Recap
 #
-# - Judge a distribution by its NLL and calibration. The MARPD sees only the mean, where most methods tie.
+# - Judge a distribution by its NLL and calibration. The MARPD sees only the mean, and not the spread.
 # - Compare methods in pairs, on the same people, and resample the people.
 # - Part of the default's lead on skewed data is its family, and not its splines. "default, normal" and "mgcv, log"
 #   separate the two.

@@ -290,8 +290,7 @@ lesson.table("detection", table, 2)
 
 # %%
 crowd = simulate_organs(n_images=3 * count, seed=6)
-z_crowd = atlas.z_score(net.predict(crowd.images, crowd.affines), covariates(crowd), blur_of(crowd))
-false_alarms = np.mean(deviation.overall_score(z_crowd) > image_limit)
+false_alarms = np.mean(deviation.overall_score(three_ways(crowd)["calibrated"]) > image_limit)
 print(f"From their images, {false_alarms:.1%} of {len(crowd)} new healthy people are flagged.")
 
 # %%

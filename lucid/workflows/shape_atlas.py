@@ -159,11 +159,12 @@ class ShapeAtlas(Saveable):
         if slopes[:, 1].min() <= 0:
             raise ValueError("The predictions don't follow the true points. Are they of the same people, in order?")
         middles = pd.Index([level[own].mean() for own in groups], name="predicted SD" if blur is None else "blur")
-        follows, sees = (np.interp(level, middles, slopes[:, k]) * parts[..., k] for k in (0, 1))
-        gain = _gain(seen - follows, sees)
-        error = seen - follows - gain * sees
+        follows, sees = (np.interp(level, middles, slope) for slope in slopes.T)
+        own_part, deviation = seen - follows * mean, true - mean
+        gain = _gain(own_part, sees * deviation)
+        error = own_part - gain * sees * deviation
         squares = (error - error.mean(0)) ** 2 * (len(seen) + 1) / (len(seen) - 1)
-        noise, factor = _noise(squares, variance, (gain * np.interp(level, middles, slopes[:, 1]) * std) ** 2, groups)
+        noise, factor = _noise(squares, variance, (gain * sees * std) ** 2, groups)
         self.levels_ = pd.DataFrame(slopes, middles, ["follows", "sees"]).assign(noise=noise)
         self.by_point_ = np.stack([error.mean(0), gain, factor])
         self.worst_ = float(level.max())
