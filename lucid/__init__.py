@@ -10,10 +10,10 @@ from lucid import deviation, metrics, storage
 from lucid.anatomy import sections as _sections
 from lucid.anatomy.segmentation import Segmenter
 from lucid.atlas import Atlas
-from lucid.data.images import read_image as _read_image
-from lucid.data.tables import read_table
+from lucid.io.images import read_image as _read_image
+from lucid.io.tables import read_table
 from lucid.shape import ShapeNet
-from lucid.workflows.shape_atlas import ShapeAtlas
+from lucid.shape_atlas import ShapeAtlas
 
 __version__ = "0.1.0"
 __all__ = [

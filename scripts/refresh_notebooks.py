@@ -9,7 +9,7 @@ from pathlib import Path
 import jupytext
 import nbformat
 
-from lucid.workflows import course, runner
+from lucid.teaching import course, runner
 
 for source in map(course.find_notebook, sys.argv[1:] or course.notebooks()):
     result = runner.execute(source, {"assert_claims": True}, Path("outputs/default"))

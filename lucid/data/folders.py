@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lucid.checks import listing, warn
-from lucid.data.download import fetch, local_folder
-from lucid.data.images import read_image, read_particles
 from lucid.data.shape_cohort import ShapeCohort
+from lucid.io.download import fetch, local_folder
+from lucid.io.images import read_image, read_particles
 from lucid.splits import subject_folds
 from lucid.surfaces import Mesh, mask_surface, share_outside, triangulate
 from lucid.volumes import resample

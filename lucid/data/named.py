@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from lucid.checks import check_choice
-from lucid.data.airway import simulate_airway
 from lucid.data.cohort import Cohort
-from lucid.data.download import fetch, local_folder
+from lucid.data.simulated.airway import simulate_airway
+from lucid.io.download import fetch, local_folder
 
 COHORTS = ("airway", "tracts", "als", "oasis", "spinal_cord")
 

@@ -134,7 +134,7 @@ def deviations(ax: Axes, cohort: Cohort, z: ArrayLike, label: str, colour: str =
 
 
 def worm(ax: Axes, table: pd.DataFrame) -> Axes:
-    """A worm plot, from the table that `lucid.workflows.diagnostics.worm` gives."""
+    """A worm plot, from the table that `lucid.evaluation.calibration.worm` gives."""
     ax.fill_between(table["normal"], -table["limit"], table["limit"], color="0.9", linewidth=0)
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.plot(table["normal"], table["deviation"], color=COLOURS["fit"], linewidth=2)

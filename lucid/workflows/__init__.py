@@ -1,1 +1,1 @@
-"""What joins data, models and figures: evaluation, the notebooks' helper and their runner."""
+"""The names under which the first release offered what now lives elsewhere. Nothing in the library imports these."""

@@ -13,8 +13,8 @@ import pandas as pd
 
 from lucid import Atlas, metrics
 from lucid.data import load_cohort
+from lucid.evaluation.cross_validation import cross_fit, marginal_nll, row_scores
 from lucid.splits import subject_folds
-from lucid.workflows.evaluation import cross_fit, marginal_nll, row_scores
 
 
 def nll_alone(cohort, covariate, seed):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lucid import ShapeNet
 from lucid.data import load_hippocampus, simulate_supershapes
+from lucid.evaluation import shapes
 from lucid.shape.statistics import model_quality
-from lucid.workflows import shapes
 
 sys.path.append(str(Path(__file__).parents[2] / "notebooks"))
 import shape_baselines

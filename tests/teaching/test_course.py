@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lucid.data.study import Study
-from lucid.workflows import course, parameters, runner
-from lucid.workflows.cli import main
-from lucid.workflows.lesson import Lesson
+from lucid.cli import main
+from lucid.study.settings import Study
+from lucid.teaching import course, parameters, runner
+from lucid.teaching.lesson import Lesson
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SOURCES = sorted((ROOT / "notebooks").glob(course.PATTERN))
 
 
@@ -188,7 +188,7 @@ def test_the_wheel_carries_the_course(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     script = (
-        "import lucid; from lucid.workflows.cli import main; assert 'site' in lucid.__file__\n"
+        "import lucid; from lucid.cli import main; assert 'site' in lucid.__file__\n"
         "assert [main(['init', 'mine']), main(['init', 'mine'])] == [0, 1]\n"
         "assert main(['run', '01', '-p', 'dataset', 'als']) == 0"
     )

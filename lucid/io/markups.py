@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lucid.checks import listing
-from lucid.data.tables import Table
+from lucid.io.tables import Table
 
 _SIGNS = {"RAS": [1, 1, 1], "LPS": [-1, -1, 1]}
 _NAMES = ("landmark", "label", "name")

@@ -19,8 +19,8 @@ from lucid.anatomy import flow
 from lucid.anatomy.registration import mean_depths, project, register
 from lucid.anatomy.sections import arc_length, measure
 from lucid.data import read_image, read_landmarks, simulate_airway_ct, write_image
+from lucid.study.profiles import measure_folder
 from lucid.surfaces import to_world
-from lucid.workflows.profiles import measure_folder
 
 T = np.linspace(0, 1, 600)
 TILT = Rotation.from_rotvec([0.3, -0.4, 0.2])

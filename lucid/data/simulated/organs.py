@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from lucid.checks import check_between, check_count
 from lucid.data.shape_cohort import ShapeCohort
-from lucid.data.supershapes import NOISE, TEXTURE, directions
+from lucid.data.simulated.supershapes import NOISE, TEXTURE, directions
 from lucid.surfaces import Mesh, triangulate
 
 SIDE, BULGE_WIDTH = 32, 0.35  # voxels of 1 mm; radians

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from lucid import read_table
-from lucid.data import sheets
+from lucid.io import sheets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*passed over")
 

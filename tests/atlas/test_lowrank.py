@@ -15,7 +15,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 import lucid
 from lucid import Atlas, ShapeNet, metrics
 from lucid.data import airway_truth, simulate_airway
-from lucid.workflows import diagnostics, evaluation
+from lucid.evaluation import calibration as diagnostics
+from lucid.evaluation import cross_validation as evaluation
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the training range")
 

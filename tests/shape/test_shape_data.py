@@ -16,11 +16,11 @@ from scipy import ndimage
 from sklearn.decomposition import PCA
 
 from lucid.data import folders, load_hippocampus, read_image, read_particles, read_shape_folder, simulate_supershapes
+from lucid.evaluation import shapes
 from lucid.shape import ShapePrediction
 from lucid.shape.correspondence import build_template, fit_template
 from lucid.shape.statistics import model_quality, outlier_degree
 from lucid.surfaces import Mesh, distance_to, mask_surface, surface_distance
-from lucid.workflows import shapes
 
 ORIGIN, SPACING, CENTRE = np.array([-900.0, 700, 1500]), np.array([0.65, 0.65, 2.5]), np.array([13.0, 13, 20])
 

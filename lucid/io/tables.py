@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lucid.checks import check_choice, listing, suggestion, warn
-from lucid.data.sheets import read_cells
+from lucid.io.sheets import read_cells
 
 EMPTY = {
     "",

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from lucid import plots
 from lucid.atlas.columns import Column
+from lucid.evaluation import calibration as diagnostics
 from lucid.plots import COLOURS
-from lucid.workflows import diagnostics
-from lucid.workflows.normative import Analysis
+from lucid.study.analysis import Analysis
 
 CENTILES = [2.5, 10, 25, 50, 75, 90, 97.5]
 MOST_LOOKUP_ROWS = 200_000

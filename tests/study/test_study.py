@@ -11,13 +11,13 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from lucid import Atlas
+from lucid.cli import main
 from lucid.data import Cohort
-from lucid.data.study import Study
+from lucid.evaluation import calibration as diagnostics
 from lucid.splits import subject_folds
-from lucid.workflows import diagnostics
-from lucid.workflows.cli import main
-from lucid.workflows.normative import analyse, prepare
-from lucid.workflows.report import write_report
+from lucid.study.analysis import analyse, prepare
+from lucid.study.report import write_report
+from lucid.study.settings import Study
 
 SETTINGS = {"random_state": 0, "n_members": 4}
 ROLES = {"subject": "id", "position": "x", "response": "y", "covariates": ["age", "sex"]}

@@ -12,8 +12,8 @@ import pandas as pd
 
 from lucid.checks import listing, suggestion, warn
 from lucid.data.cohort import Cohort
-from lucid.data.study import Study
-from lucid.data.tables import Table
+from lucid.io.tables import Table
+from lucid.study.settings import Study
 
 
 def _open(file: str, study: Study) -> Table:

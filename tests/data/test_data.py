@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from lucid.data import airway_truth, load_cohort, named, simulate_airway
-from lucid.data.download import fetch
+from lucid.io.download import fetch
 
 LUCID_DATA = os.environ.get("LUCID_DATA")
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from lucid.data.airway import LANDMARKS
+from lucid.data.simulated.airway import LANDMARKS
 
 SHAPE, SPACING = (
     (36, 84, 128),

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from lucid import __version__
+from lucid.io.csv_writer import write_csv
 from lucid.storage import replacing
-from lucid.workflows.normative import Analysis
-from lucid.workflows.report.charts import Captioned, Charts
-from lucid.workflows.results import write_csv
+from lucid.study.analysis import Analysis
+from lucid.study.report.charts import Captioned, Charts
 
 MOST_RANKED = 50
 

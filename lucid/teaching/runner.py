@@ -18,11 +18,11 @@ from nbclient.exceptions import DeadKernelError
 from papermill.exceptions import PapermillExecutionError
 
 from lucid.checks import listing
-from lucid.data.study import Study
-from lucid.workflows import course
-from lucid.workflows.lesson import RECORD, SKIPPED
-from lucid.workflows.normative import prepare
-from lucid.workflows.parameters import read_file, read_value
+from lucid.study.analysis import prepare
+from lucid.study.settings import Study
+from lucid.teaching import course
+from lucid.teaching.lesson import RECORD, SKIPPED
+from lucid.teaching.parameters import read_file, read_value
 
 
 class NotebookFailed(Exception):

@@ -1,0 +1,1 @@
+"""Tables, images, meshes and markups, in and out."""

@@ -1,0 +1,1 @@
+"""A normative study, from a user's tables to a report."""

@@ -1,0 +1,1 @@
+"""What runs the course: the notebook runner, its parameters and the lessons' helper."""
