@@ -14,8 +14,8 @@ from lucid.io.images import read_image as _read_image
 from lucid.io.tables import read_table
 from lucid.shape import ShapeNet
 from lucid.shape_atlas import ShapeAtlas
+from lucid.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "Atlas",
     "Segmenter",

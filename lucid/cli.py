@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lucid import __version__
 from lucid.teaching import course, runner
+from lucid.version import __version__
 
 
 def _parser() -> argparse.ArgumentParser:

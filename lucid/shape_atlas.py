@@ -193,7 +193,7 @@ class ShapeAtlas(Saveable):
         y, error = mean + (seen - offset - follows * mean) / sees, noise * factor * variance / sees**2
         return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel(), error.ravel()).reshape(y.shape)
 
-    def _settings(self) -> dict[str, Any]:
+    def _saved_params(self) -> dict[str, Any]:
         return {"atlas": None}  # they are saved with the fitted atlas
 
     def _export(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
@@ -203,13 +203,15 @@ class ShapeAtlas(Saveable):
         own["worst"] = self.worst_
         return own, tensors | {f"shape.{name}": torch.tensor(array) for name, array in arrays.items()}
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Self:
+    def _restore(self, state: dict[str, Any], tensors: dict[str, torch.Tensor], device: torch.device) -> Self:
         self.mesh_ = Mesh(tensors["shape.vertices"].numpy(), tensors["shape.faces"].numpy())
         self.by_point_, self.levels_ = (
             tensors["shape.by_point"].numpy(),
             pd.DataFrame.from_dict(state["levels"], "tight"),
         )
-        self.atlas_ = Atlas(**state["params"] | {"device": "cpu"})._restore(state["atlas"], tensors)
+        self.atlas_ = Atlas(**state["params"] | {"device": "cpu"})._restore(
+            state["atlas"], tensors, torch.device("cpu")
+        )
         self.worst_ = state["worst"]
         self.atlas = self.atlas or clone(self.atlas_)
         return self

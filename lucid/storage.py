@@ -1,92 +1,119 @@
-"""Saved models: one safetensors file whose header holds the JSON. docs/formats.md describes it."""
+"""Saved models: one safetensors file whose header holds JSON. docs/formats.md describes both formats."""
 
+import hashlib
 import json
 import os
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from lucid.device import resolve_device
+from lucid.device import device_or_cpu, resolve_device
+from lucid.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A file's checksum is the SHA-256 of the whole file, taken while these 64 zeros stand in the checksum's place.
+BLANK_CHECKSUM = "0" * 64
+# Where scikit-learn keeps what `set_score_request` and its kin were told.
+METADATA_REQUEST = "_metadata_request"
+
+State = dict[str, Any]
+Tensors = dict[str, Tensor]
 
 
 class Saveable(BaseEstimator):
     """An estimator whose fitted state is JSON and tensors. Pickling and copying use that state too."""
 
-    def _export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def _export(self) -> tuple[State, Tensors]:
+        """All that the fitted model's answers depend on, in the current format."""
         raise NotImplementedError
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+    def _restore(self, state: State, tensors: Tensors, device: torch.device) -> Self:
+        """The reverse of `_export`."""
         raise NotImplementedError
 
-    def _settings(self) -> dict[str, Any]:
+    def _from_format_1(self, state: State, tensors: Tensors) -> tuple[State, Tensors]:
+        """What format 1 held, completed to what `_export` gives."""
+        return state, tensors
+
+    def _saved_params(self) -> dict[str, Any]:
+        """The constructor's arguments, for the file."""
         return self.get_params(deep=False)
+
+    def _open(self, version: int, state: State, tensors: Tensors, device: torch.device) -> Self:
+        """Take on a fitted state of either format."""
+        if version == 1:
+            state, tensors = self._from_format_1(state, tensors)
+        return self._restore(state, tensors, device)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model for `lucid.load`. An earlier file stays whole until the new one is."""
         check_is_fitted(self)
         state, tensors = self._export()
-        write(path, {"kind": type(self).__name__, "params": self._settings(), "state": state}, tensors)
+        header = {"kind": type(self).__name__, "params": self._saved_params(), "state": state}
+        write(path, header, tensors)
 
     def __getstate__(self) -> dict[str, Any]:
-        fitted = any(name.endswith("_") for name in vars(self))
-        return {"params": self.get_params(deep=False), "fit": self._export() if fitted else None}
+        is_fitted = any(name.endswith("_") for name in vars(self))
+        return {
+            "format_version": FORMAT_VERSION,
+            "params": self.get_params(deep=False),
+            "fit": self._export() if is_fitted else None,
+            "metadata_request": getattr(self, METADATA_REQUEST, None),
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__init__(**state["params"])  # type: ignore[misc]
-        if state["fit"]:
-            self._restore(*state["fit"])
-
-
-Model = TypeVar("Model", bound=Saveable)
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` only if the block ends without an error."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Give the name of a file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        self.__init__(**pickled["params"])  # type: ignore[misc]
+        if pickled.get("metadata_request") is not None:
+            setattr(self, METADATA_REQUEST, pickled["metadata_request"])
+        if pickled["fit"]:
+            version = pickled.get("format_version", 1)  # pickles of format 1 name no version
+            state, tensors = pickled["fit"]
+            device = device_or_cpu(pickled["params"].get("device", "cpu"))
+            self._open(version, state, tensors, device)
 
 
-def _plain(value: Any) -> Any:
+Estimator = TypeVar("Estimator", bound=Saveable)
+
+
+def _for_json(value: Any) -> Any:
+    """A stand-in for a setting that JSON has no type for."""
     if isinstance(value, np.random.RandomState):
-        return None
+        return None  # the seed that it gave is part of the fitted state
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, set | frozenset):
         return sorted(value)
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value)
 
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """Write tensors and their JSON header in one step."""
-    text = json.dumps({"format_version": FORMAT_VERSION, **header}, default=_plain)
+def write(path: str | os.PathLike[str], header: State, tensors: Mapping[str, Tensor]) -> None:
+    """Write tensors and their JSON header, with a checksum of both."""
+    header = {"sha256": None, "format_version": FORMAT_VERSION} | header
+    header["sha256"] = BLANK_CHECKSUM
+    text = json.dumps(header, default=_for_json)
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    content = safetensors.torch.save(copies, {"lucid": text})
+    checksum = hashlib.sha256(content).hexdigest()
     with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(copies, {"lucid": text}))
+        partial.write_bytes(content.replace(BLANK_CHECKSUM.encode(), checksum.encode(), 1))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _matches_checksum(path: Path, checksum: str) -> bool:
+    content = path.read_bytes().replace(checksum.encode(), BLANK_CHECKSUM.encode(), 1)
+    return hashlib.sha256(content).hexdigest() == checksum
+
+
+def read(path: str | os.PathLike[str]) -> tuple[State, Tensors]:
     """The header and tensors that `write` wrote."""
     path = Path(path).expanduser()
     if not path.is_file():
@@ -102,17 +129,21 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
         raise ValueError(
             f"{path} has format version {version}, and this lucid reads up to {FORMAT_VERSION}. Upgrade lucid."
         )
+    has_checksum = version != 1 or "sha256" in header
+    if has_checksum and not _matches_checksum(path, str(header.get("sha256"))):
+        raise ValueError(f"{path} is damaged: its content does not match its checksum. Copy or save it again.")
     return header, tensors
 
 
-def load(path: str | os.PathLike[str], kinds: Mapping[str, type[Model]], device: str) -> Model:
+def load(path: str | os.PathLike[str], kinds: Mapping[str, type[Estimator]], device: str) -> Estimator:
     """Rebuild the estimator in a file, given the classes that it may hold."""
-    resolve_device(device)
+    target = resolve_device(device)
     header, tensors = read(path)
     try:
-        model = kinds[header["kind"]](
-            **{name: device if name == "device" else own for name, own in header["params"].items()}
-        )
-        return model._restore(header["state"], tensors)
+        params = dict(header["params"])
+        if "device" in params:
+            params["device"] = device
+        estimator = kinds[header["kind"]](**params)
+        return estimator._open(header["format_version"], header["state"], tensors, target)
     except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or holds a model that this lucid does not know ({error}).") from error

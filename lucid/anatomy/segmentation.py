@@ -196,7 +196,7 @@ class Segmenter(Saveable):
         weights = {name: tensor.cpu() for name, tensor in self.networks_.state_dict().items()}
         return {"design": self.design_, "history": self.history_.to_dict("list")}, weights
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
         self._build(state["design"], 0)
         self.networks_.load_state_dict(tensors)
         self.history_ = pd.DataFrame(state["history"])

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
@@ -23,7 +24,7 @@ from lucid.atlas.lowrank.model import LowRankModel
 from lucid.atlas.schema import Rows, Schema, check_table, encode, response
 from lucid.atlas.tables import each_row, fill, long_table
 from lucid.checks import check_between, check_count, listing, warn
-from lucid.device import resolve_device, resolve_seed
+from lucid.device import resolve_seed
 from lucid.storage import Saveable
 
 
@@ -387,11 +388,11 @@ class Atlas(RegressorMixin, Saveable):
         state = {"schema": asdict(self.schema_), "design": self.design_, "model": model, "history": history}
         return state | {"concurvity": self.concurvity_.to_dict(), "metadata": self.metadata_}, tensors
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
         self.schema_ = Schema(**{role: [Column(**c) for c in columns] for role, columns in state["schema"].items()})
         self.history_ = pd.DataFrame(state["history"]).set_index(next(iter(state["history"])))
         self.design_, self.concurvity_ = state["design"], pd.Series(state["concurvity"], dtype=float)
         self.metadata_ = state["metadata"]
-        self.model_ = fitting.build(self.schema_, self.design_, resolve_device(self.device))
+        self.model_ = fitting.build(self.schema_, self.design_, device)
         self.model_.restore(state["model"], tensors)
         return self

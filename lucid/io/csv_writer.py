@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from lucid.storage import replacing
+from lucid.files import replacing
 
 
 def _inert(cell: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lucid.checks import optional
-from lucid.storage import replacing
+from lucid.files import replacing
 from lucid.surfaces import Mesh
 
 MAX_VOXELS = 2**29  # 512 x 512 x 2048

@@ -292,7 +292,7 @@ class ShapeNet(Saveable):
         arrays = {"mean": self.mean_} | ({} if self.faces_ is None else {"faces": self.faces_})
         return state, tensors | {name: torch.tensor(array) for name, array in arrays.items()}
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
         for name in _PLAIN:
             setattr(self, f"{name}_", state[name])
         self.history_ = pd.DataFrame(state["history"])
@@ -303,7 +303,7 @@ class ShapeNet(Saveable):
         )
         with seeded(0):
             self.networks_ = nn.ModuleList(Network(**self.design_) for _ in self.member_calibrations_ or [1])
-        self.networks_.to(resolve_device(self.device)).eval().load_state_dict(weights)
+        self.networks_.to(device).eval().load_state_dict(weights)
         return self
 
 

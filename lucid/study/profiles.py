@@ -14,9 +14,9 @@ from lucid.anatomy.registration import mean_depths, project, register
 from lucid.anatomy.sections import measure
 from lucid.checks import listing, suggestion, warn
 from lucid.data.folders import IMAGE, files_by_name
+from lucid.files import replacing
 from lucid.io.images import read_image
 from lucid.io.markups import read_landmarks
-from lucid.storage import replacing
 
 Folder = str | os.PathLike[str]
 ENDS = ["start", "end"]

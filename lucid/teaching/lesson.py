@@ -21,18 +21,18 @@ from IPython.display import display
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from lucid import __version__
 from lucid.atlas import Atlas
 from lucid.data import Cohort, ShapeCohort, load_cohort, load_hippocampus, read_shape_folder, simulate_supershapes
 from lucid.device import resolve_device
 from lucid.evaluation import shapes
+from lucid.files import replacing
 from lucid.io.csv_writer import write_csv
 from lucid.plots import use_style
-from lucid.storage import replacing
 from lucid.study.analysis import prepare
 from lucid.study.settings import Study
 from lucid.teaching import course
 from lucid.teaching.parameters import READERS, read_value
+from lucid.version import __version__
 
 RECORD = "record.json"
 SKIPPED = "skipped.txt"

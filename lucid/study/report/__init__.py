@@ -11,11 +11,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from lucid import __version__
+from lucid.files import replacing
 from lucid.io.csv_writer import write_csv
-from lucid.storage import replacing
 from lucid.study.analysis import Analysis
 from lucid.study.report.charts import Captioned, Charts
+from lucid.version import __version__
 
 MOST_RANKED = 50
 
