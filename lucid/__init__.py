@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from lucid import deviation, metrics, storage
+from lucid import study as study
 from lucid.anatomy import sections as _sections
 from lucid.anatomy.segmentation import Segmenter
 from lucid.atlas import Atlas
