@@ -16,7 +16,7 @@ from lucid.atlas.lowrank.screening import odd_covariates
 from lucid.atlas.schema import Schema
 from lucid.checks import listing, warn
 from lucid.data import Cohort
-from lucid.evaluation import calibration as diagnostics
+from lucid.evaluation.verdict import calibration_verdict
 from lucid.splits import subject_folds
 from lucid.study.reading import StudyData, read_study
 from lucid.study.settings import Study
@@ -223,7 +223,9 @@ def analyse(prepared: Prepared, settings: Mapping[str, Any] | None = None) -> An
         )
     scans, coverage = _scans(data, z, atlas), pd.DataFrame()
     if len(ids):
-        coverage, verdict = diagnostics.judge(reference, z[ids.index])
+        checked = calibration_verdict(reference, z[ids.index])
+        coverage = checked.coverage
+        verdict = [checked.headline, *checked.reasons]
     else:
         first, *rest = atlas.metadata_.get(
             "verdict", ["Unchecked", "It was saved without a record of its calibration."]

@@ -13,11 +13,11 @@ from pandas.testing import assert_frame_equal
 from lucid import Atlas
 from lucid.cli import main
 from lucid.data import Cohort
-from lucid.evaluation import calibration as diagnostics
 from lucid.splits import subject_folds
 from lucid.study.analysis import analyse, prepare
 from lucid.study.report import write_report
 from lucid.study.settings import Study
+from lucid.workflows import diagnostics
 
 SETTINGS = {"random_state": 0, "n_members": 4}
 ROLES = {"subject": "id", "position": "x", "response": "y", "covariates": ["age", "sex"]}
