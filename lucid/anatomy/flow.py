@@ -1,115 +1,178 @@
-"""Laplace's equation in a mask, read as a flow from its start to its end."""
+"""Laplace's equation in a mask, read as a flow from its start to its end.
+
+The voxels form a network of resistors. Two that share a face are linked, with the conductance
+
+    g = the face's area / the distance between the two centres,
+
+and the flux from voxel a to voxel b is g (u_b - u_a). The potential u is held at 0 at the start and 1 at the end. At
+every other voxel the fluxes add up to zero, which is ∇²u = 0 with walls that let nothing through.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage, sparse
+from scipy import sparse
 from scipy.sparse.linalg import cg
 
+from lucid.anatomy.tube import OUTSIDE, Tube, find_tube
 from lucid.checks import optional
 from lucid.surfaces import to_world
 
-MAX_MASK_VOXELS = 20_000_000
+# The solver's relative residual. It is small because fluxes are differences between nearly equal potentials.
+TOLERANCE = 1e-11
+MAX_ITERATIONS = 500  # after which the mask is refused
 
 
 class Flow(NamedTuple):
-    """One entry a voxel of the tube. The flow through every level set of the potential is 1."""
+    """The solution, with one entry a voxel of the tube. The flux through every level set of the potential is 1."""
 
     number: NDArray  # a volume with each voxel's number, and -1 outside the tube
     affine: NDArray  # of that volume
-    potential: NDArray  # 0 at the start, 1 at the end
+    potential: NDArray  # (voxels,): 0 at the start, 1 at the end
     velocity: NDArray  # (voxels, 3), in 1 / mm²
-    turn: NDArray  # (voxels, 3): how much d centre / d level changes as the level passes this voxel
-    start: NDArray
+    slope_change: NDArray  # (voxels, 3): how much d centre / d level changes as the level passes this voxel
+    start: NDArray  # (3,): the mean of the start points in mm, weighted by their fluxes
     conductance: float  # of the whole tube, in mm
 
 
-def _voxel(mask: NDArray, affine: NDArray, point: NDArray, name: str) -> NDArray:
-    """The mask's voxel at a point, or right beside it."""
-    at = np.rint(to_world(np.linalg.inv(affine), point)).astype(int)
-    near = at + np.indices((3, 3, 3)).reshape(3, -1).T - 1
-    near = near[((near >= 0) & (near < mask.shape)).all(1)]
-    inside = near[mask[tuple(near.T)]]
-    voxels = inside if len(inside) else np.argwhere(mask)
-    gaps = np.linalg.norm(to_world(affine, voxels) - point, axis=1)
-    if not len(inside):
-        raise ValueError(
-            f"The {name} point {point.round(1).tolist()} lies outside the mask, {gaps.min():.1f} mm from its nearest "
-            f"voxel at {to_world(affine, voxels[gaps.argmin()]).round(1).tolist()}. Points are in RAS mm; for LPS, "
-            "change the sign of x and y."
-        )
-    return voxels[gaps.argmin()]
+class LevelSets(NamedTuple):
+    """The level set through each voxel, in the order of rising potential."""
+
+    potentials: NDArray  # (voxels,)
+    centres: NDArray  # (voxels, 3), in mm
+    areas: NDArray  # (voxels,), in mm², projected along the flow
 
 
-def _tube(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) -> tuple[NDArray, NDArray, NDArray]:
-    """Number the voxels that are connected to the ends. Returns that cropped volume, its affine, and the ends."""
-    starts, last = np.atleast_2d(np.asarray(start, dtype=float)), np.asarray(end, dtype=float)
-    if starts.shape[1:] != (3,) or last.shape != (3,) or not np.isfinite([*starts, last]).all():
-        raise ValueError(f"start and end must each be three numbers in RAS mm, not {start!r} and {end!r}.")
-    if not (solid := mask > 0).any():
-        raise ValueError("The mask is empty: no voxel is above zero.")
-    ends = np.array([*(_voxel(solid, affine, point, "start") for point in starts), _voxel(solid, affine, last, "end")])
-    if np.abs(ends[:-1] - ends[-1]).max(1).min() < 3:
-        raise ValueError("The start and end points are less than three voxels apart.")
-    parts = ndimage.label(solid)[0]
-    if len(np.unique(own := parts[tuple(ends.T)])) > 1:
-        raise ValueError("The start and end points are not connected within the mask. Close the gap between them.")
-    tube = parts == own[0]
-    if tube.sum() > MAX_MASK_VOXELS:
-        raise ValueError(f"The tube has {tube.sum():,} voxels, and the limit is {MAX_MASK_VOXELS:,}. Resample it.")
-    (box,) = ndimage.find_objects(tube.view(np.uint8))
-    corner, tube, moved = np.array([side.start - 1 for side in box]), np.pad(tube[box], 1), affine.astype(float)
-    moved[:3, 3] = to_world(affine, corner)
-    index = np.full(tube.shape, -1, dtype=np.int32)
-    index[tube] = np.arange(tube.sum())
-    return index, moved, ends - corner
+class Links(NamedTuple):
+    """The pairs of voxels that are neighbours along one axis of the image."""
+
+    first: NDArray  # (links,): the number of one voxel
+    second: NDArray  # (links,): that of the next along the axis
+    step: NDArray  # (3,): from the first to the second, in mm
+    conductance: float  # of each link, in mm
+
+
+def _voxel_volume(affine: NDArray) -> float:
+    return abs(np.linalg.det(affine[:3, :3]))
+
+
+def _links_along(tube: Tube, axis: int) -> Links:
+    first = tube.number.ravel()
+    second = np.roll(tube.number, -1, axis).ravel()  # the tube's margin keeps it from wrapping round
+    is_link = (first != OUTSIDE) & (second != OUTSIDE)
+    step = tube.affine[:3, axis]
+    conductance = _voxel_volume(tube.affine) / np.sum(step**2)
+    return Links(first[is_link], second[is_link], step, conductance)
+
+
+def _laplacian(links_by_axis: list[Links], n_voxels: int) -> sparse.csr_array:
+    """The matrix L for which L u is the net flux into each voxel: (L u)_a = Σ_b g_ab (u_a - u_b)."""
+    rows = np.concatenate([links.first for links in links_by_axis])
+    columns = np.concatenate([links.second for links in links_by_axis])
+    conductances = np.concatenate([np.full(len(links.first), links.conductance) for links in links_by_axis])
+    one_way = sparse.csr_array((conductances, (rows, columns)), shape=(n_voxels, n_voxels))
+    return sparse.csr_array(sparse.csgraph.laplacian(one_way + one_way.T))
 
 
 def _solve_system(matrix: sparse.csr_array, vector: NDArray) -> NDArray:
     """Conjugate gradients, preconditioned by multigrid. They are SciPy's, since PyAMG 5.3's fail with SciPy 1.18."""
     multigrid = optional("pyamg", "shape").ruge_stuben_solver(sparse.csr_matrix(matrix))
-    solution, unfinished = cg(matrix, vector, rtol=1e-11, maxiter=500, M=multigrid.aspreconditioner())
+    solution, unfinished = cg(matrix, vector, rtol=TOLERANCE, maxiter=MAX_ITERATIONS, M=multigrid.aspreconditioner())
     if unfinished:
         raise ValueError("Laplace's equation did not converge in this mask. Smooth it, or resample it.")
     return solution
 
 
+def _potential(laplacian: sparse.csr_array, starts: NDArray, end: int) -> NDArray:
+    """The u that is 0 at the voxels numbered `starts` and 1 at `end`, with L u = 0 at all the others."""
+    n_voxels = laplacian.shape[0]
+    free = np.setdiff1d(np.arange(n_voxels), [*starts, end])
+    potential = np.zeros(n_voxels)
+    potential[end] = 1
+    right_side = -(laplacian @ potential)[free]
+    potential[free] = _solve_system(laplacian[free][:, free], right_side)
+    return potential
+
+
+def _velocity(links_by_axis: list[Links], potential: NDArray, voxel_volume: float) -> NDArray:
+    """Each voxel's velocity (voxels, 3). Along an axis, it is the mean flux through its two faces, over their area."""
+    n_voxels = len(potential)
+    velocity = np.zeros((n_voxels, 3))
+    for links in links_by_axis:
+        flux = links.conductance * (potential[links.second] - potential[links.first])
+        through_both_faces = np.bincount(links.first, flux, n_voxels) + np.bincount(links.second, flux, n_voxels)
+        velocity += np.outer(through_both_faces, links.step / (2 * voxel_volume))
+    return velocity
+
+
+def _slope_change(links_by_axis: list[Links], n_voxels: int) -> NDArray:
+    """What each voxel adds to d centre / d level as the level passes it: (voxels, 3).
+
+    A level crosses a link at a point that moves by step / Δu for each unit of potential, and has the weight g |Δu|.
+    So the link adds ±g step to the slope for as long as the level lies between its two voxels. Whichever is passed
+    first, that comes to +g step at the link's first voxel and -g step at its second.
+    """
+    change = np.zeros((n_voxels, 3))
+    for links in links_by_axis:
+        is_first = np.bincount(links.first, minlength=n_voxels)
+        is_second = np.bincount(links.second, minlength=n_voxels)
+        change += np.outer(is_first - is_second, links.conductance * links.step)
+    return change
+
+
 def solve(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) -> Flow:
     """Hold the start, which may be several points, at 0 and the end at 1, with walls that let nothing through.
 
-    Two voxels that share a face conduct by its area over their distance, so thick slices need no resampling.
+    The conductances follow the voxels' shape, so thick slices need no resampling.
+
+    >>> flow = solve(np.ones((1, 1, 5)), np.eye(4), start=(0, 0, 0), end=(0, 0, 4))
+    >>> flow.potential.round(2)
+    array([0.  , 0.25, 0.5 , 0.75, 1.  ])
     """
-    index, affine, ends = _tube(mask, affine, start, end)
-    count, steps, size = index.max() + 1, affine[:3, :3].T, abs(np.linalg.det(affine[:3, :3]))
-    pairs = [np.stack([index.ravel(), np.roll(index, -1, axis).ravel()]) for axis in range(3)]
-    pairs = [pair[:, (pair >= 0).all(0)] for pair in pairs]
-    conductances = size / np.sum(steps**2, axis=1)
-    weights = np.repeat(conductances, [pair.shape[1] for pair in pairs])
-    links = sparse.csr_array((weights, tuple(np.hstack(pairs))), shape=(count, count))
-    laplacian = sparse.csr_array(sparse.csgraph.laplacian(links + links.T))
+    tube = find_tube(mask, affine, start, end)
+    n_voxels = tube.number.max() + 1
+    start_numbers = tube.number[tuple(tube.starts.T)]
+    end_number = tube.number[tuple(tube.end)]
 
-    fixed, potential = index[tuple(ends.T)], np.zeros(count)
-    free, potential[fixed[-1]] = np.setdiff1d(np.arange(count), fixed), 1
-    potential[free] = _solve_system(laplacian[free][:, free], -(laplacian @ potential)[free])
+    links_by_axis = [_links_along(tube, axis) for axis in range(3)]
+    laplacian = _laplacian(links_by_axis, n_voxels)
+    potential = _potential(laplacian, start_numbers, end_number)
 
-    sources = laplacian @ potential
-    velocity, turn = np.zeros((2, count, 3))
-    for (a, b), step, conductance in zip(pairs, steps, conductances / sources[fixed[-1]], strict=True):
-        flux = conductance * (potential[b] - potential[a])
-        velocity += np.outer(np.bincount(a, flux, count) + np.bincount(b, flux, count), step / (2 * size))
-        turn += np.outer(np.bincount(a, minlength=count) - np.bincount(b, minlength=count), conductance * step)
-    origin = np.average(to_world(affine, ends[:-1]), 0, -sources[fixed[:-1]])
-    return Flow(index, affine, potential, velocity, turn, origin, sources[fixed[-1]])
+    inflow = laplacian @ potential
+    conductance = inflow[end_number]  # the whole flux, since the potential rises by 1
+    unit_flux_links = [links._replace(conductance=links.conductance / conductance) for links in links_by_axis]
+    return Flow(
+        number=tube.number,
+        affine=tube.affine,
+        potential=potential,
+        velocity=_velocity(unit_flux_links, potential, _voxel_volume(tube.affine)),
+        slope_change=_slope_change(unit_flux_links, n_voxels),
+        start=np.average(to_world(tube.affine, tube.starts), axis=0, weights=-inflow[start_numbers]),
+        conductance=conductance,
+    )
 
 
-def level_centres(flow: Flow) -> tuple[NDArray, NDArray, NDArray]:
-    """For the level through each voxel, in order: its potential, its centre, and its area as seen along the flow.
+def level_centres(flow: Flow) -> LevelSets:
+    """For the level set through each voxel, in order: its potential, its centre, and its area along the flow.
 
     The centre is weighted by the flux, so dead ends don't pull at it. The flux between two voxels crosses a level at
     a point that moves linearly with it. The centre is therefore piecewise linear, and two running sums give it exactly.
+
+    The slope times the tube's conductance is Σ ±g step over the links that are crossed. Each term is the normal of
+    a voxel's face times its area, so the length of the sum is the level set's projected area.
+
+    >>> flow = solve(np.ones((1, 1, 5)), np.diag([2, 3, 1, 1]), start=(0, 0, 0), end=(0, 0, 4))
+    >>> levels = level_centres(flow)
+    >>> levels.centres[2].round(2), levels.areas[:4].round(2)
+    (array([0., 0., 2.]), array([6., 6., 6., 6.]))
     """
     order = np.argsort(flow.potential)
-    levels, slope = flow.potential[order], np.cumsum(flow.turn[order], axis=0)
-    centres = flow.start + np.cumsum(np.diff(levels, prepend=0)[:, None] * (slope - flow.turn[order]), axis=0)
-    return levels, centres, np.linalg.norm(slope, axis=1) * flow.conductance
+    potentials = flow.potential[order]
+    slope_changes = flow.slope_change[order]
+    slope_after = np.cumsum(slope_changes, axis=0)
+    slope_before = slope_after - slope_changes
+    rises = np.diff(potentials, prepend=0)
+    centres = flow.start + np.cumsum(rises[:, None] * slope_before, axis=0)
+    areas = np.linalg.norm(slope_after, axis=1) * flow.conductance
+    return LevelSets(potentials, centres, areas)

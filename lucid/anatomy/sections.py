@@ -1,4 +1,6 @@
-"""A tube's centreline, and its area on the planes normal to that (LucidAtlas, S.4.2.1)."""
+"""A tube's area on the planes normal to its centreline (LucidAtlas, S.4.2.1)."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -6,109 +8,175 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.linalg import null_space
 
+from lucid.anatomy.centreline import arc_length, trace
 from lucid.anatomy.flow import Flow, level_centres, solve
-from lucid.surfaces import to_world
+from lucid.anatomy.tube import OUTSIDE
+from lucid.surfaces import to_voxels, to_world
+from lucid.volumes import voxel_spacing
 
-SLOW, STILL = 0.25, 0.005  # speeds, as shares of the mean speed through the same level set
+# Dead ends. Speeds are shares of the mean speed through the same level set.
+SLOW = 0.25  # a dead end is a region that is slower than this,
+STILL = 0.005  # in which more than a third of the voxels are slower than this,
+STILL_ONE_IN = 3
+MAX_RECESS_VOXELS = 27  # and which is larger than a cube of three voxels a side
+END_ZONE_RADII = 1.5  # none is sought this near an end: beyond the end points all is still
+
+# Cuts
+SEARCH_RADII = 4  # a cut spans the voxels within this many radii along the tube, or as many thick slices
+MARGIN_SLICES = 2  # and a margin of this many thick slices, which holds the blurred rim
+PIXEL_SIZE = 0.6  # of the plane, as a share of the finest spacing, so that each voxel is sampled more than once
+CORE_OCCUPANCY = 0.3  # pixels that are fuller than this form the pieces, and the others their rims
+MIN_PIECE_FLUX = 0.005  # a piece that carries less of the flow, or carries it backwards, is passed over
+MAX_TOTAL_FLUX = 1.25  # the whole flow is 1, and a sum over pixels is inexact
 
 
-def arc_length(points: NDArray) -> NDArray:
-    """The distance along a line to each of its points.
+class Lumen(NamedTuple):
+    """The tube without its dead ends."""
 
-    >>> arc_length(np.array([[0, 0], [3, 4], [3, 5]]))
-    array([0., 5., 6.])
+    flow: Flow
+    spacing: NDArray  # (3,): between voxels, in mm
+    occupancy: NDArray  # a volume like `flow.number`: 1 in the lumen and 0 elsewhere
+    distances: NDArray  # (voxels,): how far along the tube each voxel's level set lies, in mm
+    sorted_distances: NDArray  # those of the lumen's voxels alone, rising
+    sorted_points: NDArray  # where these voxels lie, in mm
+
+
+class Plane(NamedTuple):
+    """Where the tube is cut."""
+
+    centre: NDArray  # (3,), in mm
+    normal: NDArray  # (3,), of length 1, towards the end
+    distance: float  # along the tube, on the scale of `Lumen.distances`
+
+
+class Pieces(NamedTuple):
+    """The separate regions in which a plane meets the lumen. Each array is (pieces,)."""
+
+    areas: NDArray  # in mm²
+    fluxes: NDArray  # as shares of the whole flow
+    offsets: NDArray  # the mean distance along the tube between a piece's voxels and the plane's centre, in mm
+
+
+def _dead_ends(flow: Flow, level_areas: NDArray, is_inner: NDArray) -> NDArray:
+    """Mark the voxels of dead ends: slow regions that are deep enough to be largely still. Shallow recesses stay.
+
+    `level_areas` is the area of each voxel's level set, and `is_inner` marks the voxels that are far from both ends.
     """
-    return np.r_[0, np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))]
+    relative_speed = np.linalg.norm(flow.velocity, axis=1) * level_areas  # the mean speed is 1 / area
+    is_slow = (relative_speed < SLOW) & is_inner
+    inside = flow.number != OUTSIDE
+    labels, _ = ndimage.label(inside & is_slow[flow.number])
+    regions = labels[inside]
+
+    sizes = np.bincount(regions)
+    n_still = np.bincount(regions, weights=relative_speed < STILL)
+    is_dead_end = (n_still > sizes / STILL_ONE_IN) & (sizes > MAX_RECESS_VOXELS)
+    return is_slow & is_dead_end[regions]
 
 
-def _evenly(points: NDArray, along: NDArray, step: float) -> NDArray:
-    """Resample a line, or any values (n, k) along it."""
-    even = np.linspace(0, along[-1], max(round(along[-1] / step), 20) + 1)
-    return np.stack([np.interp(even, along, column) for column in points.T], axis=1)
+def _lumen(flow: Flow, distances: NDArray, is_dead: NDArray) -> Lumen:
+    """Leave out the dead ends, and sort the other voxels along the tube, so that those near a plane are found fast."""
+    inside = flow.number != OUTSIDE
+    occupancy = (inside & ~is_dead[flow.number]).astype(np.float32)
+    points = to_world(flow.affine, np.argwhere(inside))
+    order = np.argsort(distances)
+    order = order[~is_dead[order]]
+    return Lumen(flow, voxel_spacing(flow.affine), occupancy, distances, distances[order], points[order])
 
 
-def _straighten_start(line: NDArray, tip: NDArray, skip: int) -> NDArray:
-    """Replace the first points by a straight run to the plane through the tip.
-
-    From a tip near the wall, the centres first move across the tube, and planes normal to that would lie along it.
-    """
-    chord = line[skip + max(skip // 2, 1)] - line[skip]
-    first = line[skip] - chord * max(chord @ (line[skip] - tip), 0) / (chord @ chord)
-    return np.vstack([np.linspace(first, line[skip], skip, endpoint=False), line[skip:]])
+def _points_near(lumen: Lumen, plane: Plane, reach: float) -> NDArray:
+    """The lumen's voxels (n, 3) that lie within one thick slice of a plane, and within `reach` along the tube."""
+    first, last = np.searchsorted(lumen.sorted_distances, [plane.distance - reach, plane.distance + reach])
+    points = lumen.sorted_points[first:last]
+    heights = np.abs((points - plane.centre) @ plane.normal)
+    return points[heights <= heights.min() + lumen.spacing.max()]
 
 
-def _centreline(centres: NDArray, radii: NDArray, step: float, voxel: float) -> NDArray:
-    """Smooth evenly spaced centres, over half the typical radius or one thick slice."""
-    reach, line = round(2 * np.median(radii) / step) + 1, centres
-    for _ in range(2):
-        skip = int(np.clip(radii[:reach].max() / step, 1, len(line) // 4))
-        line, radii = _straighten_start(line, line[0], skip)[::-1], radii[::-1]
-    width = max(np.median(radii) / 2, voxel) / step
-    margin = int(4 * width) + 1
-    padded = np.pad(line, ((margin, margin), (0, 0)), "reflect", reflect_type="odd")
-    once = ndimage.gaussian_filter1d(padded, width, axis=0)
-    line = (2 * once - ndimage.gaussian_filter1d(once, width, axis=0))[margin:-margin]  # which doesn't cut bends
-    return _evenly(line, arc_length(line), step)
+def _pixel_centres(plane: Plane, points: NDArray, pixel_size: float, margin: float) -> NDArray:
+    """A grid (rows, columns, 3) on a plane, in mm, that covers the projections of some points with a margin."""
+    axes = null_space(plane.normal[None])  # (3, 2)
+    projections = (points - plane.centre) @ axes
+    ticks = [np.arange(along.min() - margin, along.max() + margin, pixel_size) for along in projections.T]
+    grid = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1)
+    return plane.centre + grid @ axes.T
 
 
-def _side_branches(flow: Flow, area: NDArray, inner: NDArray) -> NDArray:
-    """Mark the voxels of dead ends: slow regions that are deep enough to be largely still. Shallow recesses stay."""
-    speed, inside = np.linalg.norm(flow.velocity, axis=1) * area, flow.number >= 0
-    region = ndimage.label(inside & ((speed < SLOW) & inner)[flow.number])[0][inside]
-    sizes = np.bincount(region)
-    return ((np.bincount(region, speed < STILL) > sizes / 3) & (sizes > 27))[region] & (region > 0)
+def _pieces(lumen: Lumen, plane: Plane, pixels: NDArray, pixel_area: float) -> Pieces:
+    """Sample the lumen at a plane's pixels, and measure each connected piece."""
+    indices = np.moveaxis(to_voxels(lumen.flow.affine, pixels), -1, 0)
+    occupancy = ndimage.map_coordinates(lumen.occupancy, indices, order=1)
+    number = ndimage.map_coordinates(lumen.flow.number, indices, order=0, cval=OUTSIDE)
+    is_core = (number != OUTSIDE) & (occupancy > CORE_OCCUPANCY)
+    labels, n_pieces = ndimage.label(is_core, structure=np.ones((3, 3)))
+    if not n_pieces:
+        return Pieces(np.empty(0), np.empty(0), np.empty(0))
+    piece = labels - 1
 
-
-def _cut(flow: Flow, solid: NDArray, along: NDArray, centre: NDArray, normal: NDArray, seen: NDArray) -> float:
-    """The area of one plane's cut, given the voxels `seen` near it and each voxel's distance `along` the tube from it.
-
-    A plane may meet the tube several times. Pieces are taken, nearest first, until they carry the whole flow.
-    """
-    axes, pixel = null_space(normal[None]), np.linalg.norm(flow.affine[:3, :3], axis=0).min() * 0.6
-    flat, margin = (seen - centre) @ axes, 2 * np.linalg.norm(flow.affine[:3, :3], axis=0).max()
-    sides = [np.arange(side.min() - margin, side.max() + margin, pixel) for side in flat.T]
-    points = centre + np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1) @ axes.T
-    at = np.moveaxis(to_world(np.linalg.inv(flow.affine), points), -1, 0)
-    share, voxel = (
-        ndimage.map_coordinates(solid, at, order=1),
-        ndimage.map_coordinates(flow.number, at, order=0, cval=-1),
-    )
-    pieces, count = ndimage.label(core := (voxel >= 0) & (share > 0.3), np.ones((3, 3)))
-    if not count:
-        return 0.0
     # The blurred rim, which makes the area unbiased, goes to the nearest piece.
-    nearest = tuple(ndimage.distance_transform_edt(~core, return_distances=False, return_indices=True))
-    areas = np.bincount(pieces[nearest].ravel(), share.ravel())[1:] * pixel**2
-    pieces, voxel = pieces[core] - 1, voxel[core]
-    fluxes = np.bincount(pieces, flow.velocity[voxel] @ normal) * pixel**2
-    gaps = np.bincount(pieces, np.abs(along[voxel])) / np.bincount(pieces)
-    order = np.argsort(gaps)
-    carrying = order[fluxes[order] > STILL]
-    taken = carrying[np.cumsum(fluxes[carrying]) < 1.25]
-    return float(areas[taken].sum() if len(taken) else areas[(carrying if len(carrying) else order)[0]])
+    nearest_core = ndimage.distance_transform_edt(~is_core, return_distances=False, return_indices=True)
+    nearest_piece = piece[tuple(nearest_core)]
+    areas = np.bincount(nearest_piece.ravel(), weights=occupancy.ravel()) * pixel_area
+
+    core_pieces = piece[is_core]
+    core_voxels = number[is_core]
+    normal_speeds = lumen.flow.velocity[core_voxels] @ plane.normal
+    fluxes = np.bincount(core_pieces, weights=normal_speeds) * pixel_area
+    core_offsets = np.abs(lumen.distances[core_voxels] - plane.distance)
+    offsets = np.bincount(core_pieces, weights=core_offsets) / np.bincount(core_pieces)
+    return Pieces(areas, fluxes, offsets)
+
+
+def _area_carrying_the_flow(pieces: Pieces) -> float:
+    """The area of the pieces that are taken, nearest first, until they carry the whole flow.
+
+    So two passages add up, and the far limb of a bend does not. The nearest piece counts if no other does.
+
+    >>> pieces = Pieces(areas=np.array([30, 20, 50]), fluxes=np.array([0.6, 0.4, 1]), offsets=np.array([0, 1, 40]))
+    >>> _area_carrying_the_flow(pieces)
+    50.0
+    """
+    nearest_first = np.argsort(pieces.offsets)
+    carrying = nearest_first[pieces.fluxes[nearest_first] > MIN_PIECE_FLUX]
+    if len(carrying):
+        n_within_flow = np.sum(np.cumsum(pieces.fluxes[carrying]) < MAX_TOTAL_FLUX)
+        taken = carrying[: max(n_within_flow, 1)]
+    else:
+        taken = nearest_first[:1]
+    return float(pieces.areas[taken].sum())
+
+
+def _cut_area(lumen: Lumen, plane: Plane, radius: float) -> float:
+    """The area in mm² of one cross-section of a tube with this typical radius."""
+    thick_slice = lumen.spacing.max()
+    pixel_size = PIXEL_SIZE * lumen.spacing.min()
+    points = _points_near(lumen, plane, reach=SEARCH_RADII * max(radius, thick_slice))
+    pixels = _pixel_centres(plane, points, pixel_size, margin=MARGIN_SLICES * thick_slice)
+    return _area_carrying_the_flow(_pieces(lumen, plane, pixels, pixel_size**2))
 
 
 def measure(mask: NDArray, affine: NDArray, start: ArrayLike, end: ArrayLike) -> pd.DataFrame:
-    """`lucid.cross_sections` for a mask in memory."""
+    """`lucid.cross_sections` for a mask in memory: depth, distance_mm, area_mm2, x, y and z, about once a voxel.
+
+    >>> bar = np.ones((5, 5, 30))
+    >>> sections = measure(bar, np.eye(4), start=(2, 2, 2), end=(2, 2, 27))
+    >>> round(sections["area_mm2"].median()), round(sections["distance_mm"].max())
+    (25, 25)
+    """
     flow = solve(mask, affine, start, end)
-    spacing = np.linalg.norm(flow.affine[:3, :3], axis=0)
-    levels, centres, level_areas = level_centres(flow)
-    distance = arc_length(centres)
-    even = _evenly(np.c_[centres, np.sqrt(level_areas / np.pi)], distance, spacing.min())
-    line, radius = _centreline(even[:, :3], even[:, 3], spacing.min(), spacing.max()), np.median(even[:, 3])
+    levels = level_centres(flow)
+    line = trace(levels, voxel_spacing(flow.affine))
 
-    along = np.interp(flow.potential, levels, distance)
-    inner = np.minimum(along, distance[-1] - along) > 1.5 * radius  # beyond the end points all is still
-    dead = _side_branches(flow, np.interp(flow.potential, levels, level_areas), inner)
-    solid = ((flow.number >= 0) & ~dead[flow.number]).astype(np.float32)
-    order = np.argsort(along)[~dead[np.argsort(along)]]
-    voxels, ranked = to_world(flow.affine, np.argwhere(flow.number >= 0))[order], along[order]
+    level_distances = arc_length(levels.centres)
+    length = level_distances[-1]
+    voxel_distances = np.interp(flow.potential, levels.potentials, level_distances)
+    voxel_areas = np.interp(flow.potential, levels.potentials, levels.areas)
+    to_nearer_end = np.minimum(voxel_distances, length - voxel_distances)
+    is_dead = _dead_ends(flow, voxel_areas, is_inner=to_nearer_end > END_ZONE_RADII * line.radius)
+    lumen = _lumen(flow, voxel_distances, is_dead)
 
-    normals, depth, areas = np.gradient(line, axis=0), np.linspace(0, 1, len(line)), []
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    for centre, normal, here in zip(line, normals, depth * distance[-1], strict=True):
-        near = voxels[slice(*np.searchsorted(ranked, here + 4 * max(radius, spacing.max()) * np.array([-1, 1])))]
-        gap = np.abs((near - centre) @ normal)
-        areas.append(_cut(flow, solid, along - here, centre, normal, near[gap <= gap.min() + spacing.max()]))
-    table = pd.DataFrame({"depth": depth, "distance_mm": depth * arc_length(line)[-1], "area_mm2": areas})
-    return table.assign(x=line[:, 0], y=line[:, 1], z=line[:, 2])
+    depths = np.linspace(0, 1, len(line.points))
+    planes = map(Plane, line.points, line.tangents, depths * length)
+    areas = [_cut_area(lumen, plane, line.radius) for plane in planes]
+    distances = depths * arc_length(line.points)[-1]
+    x, y, z = line.points.T
+    return pd.DataFrame({"depth": depths, "distance_mm": distances, "area_mm2": areas, "x": x, "y": y, "z": z})

@@ -1,60 +1,58 @@
 """`Segmenter`: a coarse U-Net that finds the structure, and a fine one that draws its edge (S.4.2.1)."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Self
+from dataclasses import asdict
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from lucid.checks import check_between, check_count, optional, warn
+from lucid.anatomy import format1
+from lucid.anatomy.cascade import Cascade, Design, choose_design
+from lucid.anatomy.training import MIN_PATCH_SIZE, Scan, Settings, train
+from lucid.checks import check_between, check_count, warn
 from lucid.device import resolve_device, resolve_seed, seeded
 from lucid.progress import progress_bar
-from lucid.storage import Saveable
-from lucid.volumes import check_affines, check_volume, resample, world_box
-
-COARSE_VOXELS = 64**3  # at most about this many in a coarse image
-Grid = tuple[NDArray, tuple[int, ...]]  # an affine and a shape
+from lucid.storage import Saveable, State, Tensors
+from lucid.volumes import check_affines, check_volume
 
 
 def dice(first: NDArray, second: NDArray) -> float:
-    """The overlap of two masks, from 0 to 1.
+    """The overlap of two masks A and B, from 0 to 1: 2 |A ∩ B| / (|A| + |B|). Two empty masks agree fully.
 
     >>> dice(np.array([1, 1, 0]), np.array([0, 1, 1]))
     0.5
     """
-    total = np.sum(first > 0) + np.sum(second > 0)
-    return float(2 * np.sum((first > 0) & (second > 0)) / total) if total else 1.0
+    in_first = first > 0
+    in_second = second > 0
+    total = np.sum(in_first) + np.sum(in_second)
+    if not total:
+        return 1.0
+    return float(2 * np.sum(in_first & in_second) / total)
 
 
-def _grid(shape: tuple[int, ...], affine: NDArray, spacing: Sequence[float]) -> Grid:
-    """A grid along the world's axes that holds an image."""
-    low, high = world_box(shape, affine)
-    size, grid = np.maximum(np.round((high - low) / spacing), 1), np.diag([*spacing, 1.0])
-    grid[:3, 3] = (low + high - (size - 1) * spacing) / 2
-    return grid, tuple(size.astype(int))
+def _check_scans(images: Sequence[NDArray], masks: Sequence[NDArray], affines: NDArray) -> list[Scan]:
+    """The training images, each with a mask of its shape that is not empty."""
+    if len(masks) != len(images):
+        raise ValueError(f"There are {len(images)} images but {len(masks)} masks.")
+    volumes = [check_volume(image, number) for number, image in enumerate(images)]
+    scans = list(map(Scan, volumes, masks, affines))
+    for number, scan in enumerate(scans):
+        if np.shape(scan.mask) != scan.image.shape:
+            raise ValueError(f"Image {number} has the shape {scan.image.shape}, and its mask {np.shape(scan.mask)}.")
+        if not np.any(scan.mask > 0):
+            raise ValueError(f"Mask {number} is empty: no voxel is above zero.")
+    return scans
 
 
-def _unet(inputs: int, width: int, levels: int) -> nn.Module:
-    channels, unet = [width * min(2**k, 4) for k in range(levels)], optional("monai.networks.nets", "shape").UNet
-    return unet(3, inputs, 1, channels, [2] * (levels - 1), num_res_units=2, norm="batch")
-
-
-def _patch(case: Tensor, voxels: NDArray, size: NDArray, rng: np.random.Generator) -> Tensor:
-    """A random box of a case (channels, *shape), which two times in three holds one of the voxels."""
-    shape = np.array(case.shape[1:])
-    centre = rng.choice(voxels) if rng.random() < 2 / 3 else rng.integers(shape)
-    corner = np.clip(centre - rng.integers(size // 4, 3 * size // 4), 0, np.maximum(shape - size, 0))
-    box = case[:, *map(slice, corner, corner + size)]
-    missing = size - box.shape[1:]
-    before = rng.integers(missing + 1)
-    return pad(box, np.c_[before, missing - before][::-1].ravel().tolist(), "replicate")
+def _new_cascade(design: Design, seed: int, device: torch.device) -> Cascade:
+    """Networks with random weights, whose drawing leaves torch's global generator alone."""
+    with seeded(seed):
+        cascade = Cascade(design)
+    return cascade.to(device).eval()
 
 
 class Segmenter(Saveable):
@@ -98,106 +96,54 @@ class Segmenter(Saveable):
         self.device = device
         self.random_state = random_state
 
-    def _build(self, design: dict[str, Any], seed: int) -> None:
-        with seeded(seed):
-            networks = nn.ModuleList(_unet(inputs, design["width"], levels) for inputs, levels in ((1, 4), (2, 3)))
-        self.design_, self.networks_ = design, networks.to(resolve_device(self.device)).eval()
-
-    def _inputs(self, stage: int, image: NDArray, affine: NDArray) -> tuple[Tensor, Grid]:
-        """What a network sees of an image, as (channels, *size)."""
-        grid = _grid(image.shape, affine, self.design_["spacings"][stage])
-        voxels = resample(image, affine, *grid)
-        channels = [((voxels - voxels.mean()) / (voxels.std() or 1)).clip(-8, 8)]
-        if stage:
-            coarse, own = self._inputs(0, image, affine)
-            channels.append(resample(self._apply(0, coarse), own[0], *grid))
-        return torch.tensor(np.array(channels)), grid
-
-    @torch.no_grad()
-    def _apply(self, stage: int, inputs: Tensor) -> NDArray:
-        """Each voxel's probability, computed in windows if the image is large."""
-        network, window = self.networks_[stage], [min(-(-side // 8) * 8, 128) for side in inputs.shape[1:]]
-        slide, device = optional("monai.inferers", "shape").sliding_window_inference, next(network.parameters()).device
-        logits = slide(inputs[None], window, 1, network, padding_mode="replicate", sw_device=device)
-        return logits[0, 0].sigmoid().numpy()
-
-    def _train(self, stage: int, cases: list[Tensor], rng: np.random.Generator) -> list[float]:
-        """Train one network on cases whose last channel is the mask, by cross-entropy plus soft Dice."""
-        network, steps = self.networks_[stage].train(), self.n_steps
-        # The coarse network needs the whole view, so its patches are about as large as the images.
-        typical, device = np.median([case.shape[1:] for case in cases], axis=0), next(network.parameters()).device
-        size = 8 * np.ceil(np.minimum(typical, self.patch_size if stage else 96) / 8).astype(int).clip(2)
-        count = self.batch_size if stage else max(self.batch_size // 2, 2)
-        voxels = [np.argwhere((case[-1] >= case[-1].max() / 2).numpy()) for case in cases]
-        optimizer, losses = torch.optim.Adam(network.parameters(), fused=True), []
-        for step in progress_bar(range(steps), ("Coarse U-Net", "Fine U-Net")[stage], self.progress):
-            optimizer.param_groups[0]["lr"] = self.learning_rate * (1 + math.cos(math.pi * step / steps)) / 2
-            chosen = rng.integers(len(cases), size=count)
-            batch = torch.stack([_patch(cases[k], voxels[k], size, rng) for k in chosen]).to(device)
-            batch[:, 0] = batch[:, 0] * rng.uniform(0.85, 1.15) + rng.uniform(-0.15, 0.15)
-            if stage:  # the coarse answer is too good on its own training images, so it is nudged
-                batch[:, 1] = batch[:, 1].roll(rng.integers(-1, 2, 3).tolist(), (1, 2, 3))
-            logits, truth = network(batch[:, :-1]), batch[:, -1:]
-            overlap = (2 * (logits.sigmoid() * truth).sum() + 1) / ((logits.sigmoid() + truth).sum() + 1)
-            loss = binary_cross_entropy_with_logits(logits, truth) + 1 - overlap
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item())
-        network.eval()
-        return losses
+    def _check_params(self) -> None:
+        check_count("n_steps", self.n_steps)
+        check_count("width", self.width)
+        check_count("batch_size", self.batch_size)
+        check_count("patch_size", self.patch_size, least=MIN_PATCH_SIZE)
+        check_between("learning_rate", self.learning_rate)
 
     def fit(self, images: Sequence[NDArray], masks: Sequence[NDArray], affines: ArrayLike | None = None) -> Self:
         """Learn afresh from volumes of any sizes, and masks on the same voxels. Above zero is the structure."""
-        for name in ("n_steps", "width", "batch_size"):
-            check_count(name, getattr(self, name))
-        check_count("patch_size", self.patch_size, least=16)
-        check_between("learning_rate", self.learning_rate)
-        matrices, seed = check_affines(affines, len(images)), resolve_seed(self.random_state)
-        if len(masks) != len(images):
-            raise ValueError(f"There are {len(images)} images but {len(masks)} masks.")
-        volumes = [check_volume(image, k) for k, image in enumerate(images)]
-        for k, (image, mask) in enumerate(zip(volumes, masks, strict=True)):
-            if np.shape(mask) != image.shape:
-                raise ValueError(f"Image {k} has the shape {image.shape}, and its mask {np.shape(mask)}.")
-            if not np.any(mask > 0):
-                raise ValueError(f"Mask {k} is empty: no voxel is above zero.")
-        fine = np.median(1 / np.linalg.norm(np.linalg.inv(matrices[:, :3, :3]), axis=1), axis=0)
-        coarser = max(2, np.cbrt(np.median([image.size for image in volumes]) / COARSE_VOXELS))
-        self._build({"width": self.width, "spacings": [(coarser * fine).tolist(), fine.tolist()]}, seed)
-        self.design_["in_world"], rng, rows = affines is not None, np.random.default_rng(seed), []
-        for stage, name in enumerate(("coarse", "fine")):
-            cases = []
-            for image, mask, affine in zip(volumes, masks, matrices, strict=True):
-                inputs, grid = self._inputs(stage, image, affine)
-                cases.append(torch.cat([inputs, torch.tensor(resample(mask > 0, affine, *grid))[None]]))
-            rows += [(name, *pair) for pair in enumerate(self._train(stage, cases, rng))]
-        self.history_ = pd.DataFrame(rows, columns=["network", "step", "training"])
+        self._check_params()
+        matrices = check_affines(affines, len(images))
+        seed = resolve_seed(self.random_state)
+        scans = _check_scans(images, masks, matrices)
+
+        design = choose_design([scan.image for scan in scans], matrices, self.width, in_world=affines is not None)
+        cascade = _new_cascade(design, seed, resolve_device(self.device))
+        settings = Settings(self.n_steps, self.patch_size, self.batch_size, self.learning_rate, self.progress)
+        self.history_ = train(cascade, scans, settings, seed)
+        self.networks_ = cascade
         return self
 
     def predict(self, images: Sequence[NDArray], affines: ArrayLike | None = None) -> list[NDArray]:
         """A boolean mask on each image's own voxels. Pieces under a hundredth of the largest are removed."""
         check_is_fitted(self)
-        if self.design_["in_world"] != (affines is not None):
-            raise ValueError(
-                f"This segmenter was fitted {'with' if affines is None else 'without'} affines. Do the same."
-            )
+        in_world = self.networks_.design.in_world
+        if in_world != (affines is not None):
+            with_or_without = "with" if in_world else "without"
+            raise ValueError(f"This segmenter was fitted {with_or_without} affines. Do the same.")
+        matrices = check_affines(affines, len(images))
         masks = []
-        for k, affine in enumerate(progress_bar(check_affines(affines, len(images)), "Segmenting", self.progress)):
-            inputs, grid = self._inputs(1, image := check_volume(images[k], k), affine)
-            pieces, count = ndimage.label(resample(self._apply(1, inputs), grid[0], affine, image.shape) > 0.5)
-            if not count:
-                warn(f"Nothing was found in image {k}, so its mask is empty.")
-            sizes = np.bincount(pieces.ravel())
-            masks.append((pieces > 0) & (sizes >= sizes[1:].max(initial=0) / 100)[pieces])
+        for number, affine in enumerate(progress_bar(matrices, "Segmenting", self.progress)):
+            image = check_volume(images[number], number)
+            mask = self.networks_.segment(image, affine)
+            if not mask.any():
+                warn(f"Nothing was found in image {number}, so its mask is empty.")
+            masks.append(mask)
         return masks
 
-    def _export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def _export(self) -> tuple[State, Tensors]:
+        state = {"design": asdict(self.networks_.design), "history": self.history_.to_dict("list")}
         weights = {name: tensor.cpu() for name, tensor in self.networks_.state_dict().items()}
-        return {"design": self.design_, "history": self.history_.to_dict("list")}, weights
+        return state, weights
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
-        self._build(state["design"], 0)
+    def _from_format_1(self, state: State, tensors: Tensors) -> tuple[State, Tensors]:
+        return format1.complete(state, tensors)
+
+    def _restore(self, state: State, tensors: Tensors, device: torch.device) -> Self:
+        self.networks_ = _new_cascade(Design.from_dict(state["design"]), seed=0, device=device)
         self.networks_.load_state_dict(tensors)
         self.history_ = pd.DataFrame(state["history"])
         return self

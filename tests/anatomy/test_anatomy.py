@@ -16,8 +16,9 @@ from scipy.spatial.transform import Rotation
 
 import lucid
 from lucid.anatomy import flow
+from lucid.anatomy.centreline import arc_length
 from lucid.anatomy.registration import mean_depths, project, register
-from lucid.anatomy.sections import arc_length, measure
+from lucid.anatomy.sections import measure
 from lucid.data import read_image, read_landmarks, simulate_airway_ct, write_image
 from lucid.study.profiles import measure_folder
 from lucid.surfaces import to_world
