@@ -1,12 +1,14 @@
 """From a folder of masks with landmarks to the long table that `Atlas` takes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.utils.parallel import Parallel, delayed
 
 from lucid import plots
@@ -19,8 +21,17 @@ from lucid.io.images import read_image
 from lucid.io.markups import read_landmarks
 
 Folder = str | os.PathLike[str]
-ENDS = ["start", "end"]
-_LANDMARKS = r"(\.mrk)?\.(json|fcsv|csv|tsv|xlsx)"
+Failures = dict[str, str]  # the reason, by the case's name
+
+LANDMARK_ENDINGS = r"(\.mrk)?\.(json|fcsv|csv|tsv|xlsx)"
+# Points with these names are the tube's ends, and no landmarks.
+START = "start"
+END = "end"
+# A list of landmarks is taken for a mistake if another is more than this many times as common.
+MAX_RARITY = 4
+MAX_REASONS_SHOWN = 10  # in a message. `Profiles.failed` has them all
+PANEL_INCHES = (3.2, 3.4)
+PICTURE_DPI = 80  # low, since there is a picture for every case
 
 
 class Profiles(NamedTuple):
@@ -31,30 +42,121 @@ class Profiles(NamedTuple):
     failed: dict[str, str]
 
 
-def _case(mask: Path, points: pd.DataFrame, order: list[str], picture: Path | None) -> tuple[pd.DataFrame, pd.Series]:
-    if unknown := [name for name in points.index if name not in order + ENDS]:
-        raise ValueError(f"{unknown[0]!r} is none of the landmarks {listing(order)}.{suggestion(unknown[0], order)}")
-    if twice := [name for name in points.index[points.index.duplicated()] if name != "start"]:
-        raise ValueError(f"The landmark {listing(twice)} is given more than once.")
-    if len(marks := points.loc[[name for name in order if name in points.index]]) < 2:
+class Case(NamedTuple):
+    """A mask with the points that were marked in it."""
+
+    name: str
+    mask_path: Path
+    points: pd.DataFrame  # x, y and z, indexed by name: the landmarks, and the ends if they are given
+
+
+class Measurement(NamedTuple):
+    """One case before registration."""
+
+    sections: pd.DataFrame
+    distances: pd.Series  # of its landmarks along the centreline
+
+
+def _read_cases(masks: Folder, landmarks: Folder) -> tuple[list[Case], Failures]:
+    """Pair the files by their names, and read the landmarks."""
+    mask_paths = files_by_name(masks, IMAGE)
+    landmark_paths = files_by_name(landmarks, LANDMARK_ENDINGS)
+    failed = {name: "It has no mask." for name in landmark_paths if name not in mask_paths}
+    cases = []
+    for name, mask_path in mask_paths.items():
+        if name not in landmark_paths:
+            failed[name] = "It has no landmark file."
+            continue
+        try:
+            cases.append(Case(name, mask_path, read_landmarks(landmark_paths[name])))
+        except (ValueError, OSError) as error:
+            failed[name] = str(error)
+    return cases, failed
+
+
+def _usual_order(point_names: Iterable[pd.Index]) -> list[str]:
+    """The longest list of landmarks that is not rare among the cases. Of equally long ones, the most common.
+
+    >>> _usual_order(pd.Index(list(names)) for names in ["ab"] * 5 + ["abc"] * 2 + ["abcx"])
+    ['a', 'b', 'c']
+    """
+    counts = Counter(tuple(names.drop([START, END], errors="ignore").unique()) for names in point_names)
+    highest_count = max(counts.values(), default=0)
+    common = [order for order, count in counts.items() if MAX_RARITY * count >= highest_count]
+    return list(max(common, key=lambda order: (len(order), counts[order]), default=()))
+
+
+def _landmarks_in_order(points: pd.DataFrame, order: list[str]) -> pd.DataFrame:
+    """A case's landmarks without its ends. There must be two or more, each of them known and given once."""
+    for name in points.index:
+        if name not in [*order, START, END]:
+            raise ValueError(f"{name!r} is none of the landmarks {listing(order)}.{suggestion(name, order)}")
+    repeated = [name for name in points.index[points.index.duplicated()] if name != START]
+    if repeated:
+        raise ValueError(f"The landmark {listing(repeated)} is given more than once.")
+    landmarks = points.loc[[name for name in order if name in points.index]]
+    if len(landmarks) < 2:
         raise ValueError(f"It has fewer than two of the landmarks {listing(order)}.")
-    start = points.loc[["start" if "start" in points.index else marks.index[0]]]
-    voxels, affine = read_image(mask)
-    sections = measure(voxels, affine, start, points.loc["end" if "end" in points.index else marks.index[-1]])
-    if picture:  # before the landmarks are checked, since the picture shows what is wrong with them
-        figure, [axes] = plots.grid(1, 3, size=(3.2, 3.4))
-        plots.tube(axes, voxels, affine, sections, marks)
-        with replacing(picture) as partial:
-            figure.savefig(partial, dpi=80)
-        plt.close(figure)
-    return sections, project(sections, marks)
+    return landmarks
 
 
-def _attempt(*arguments: object) -> tuple[pd.DataFrame, pd.Series] | str:
+def _save_picture(path: Path, mask: NDArray, affine: NDArray, sections: pd.DataFrame, landmarks: pd.DataFrame) -> None:
+    figure, [axes] = plots.grid(1, 3, size=PANEL_INCHES)
     try:
-        return _case(*arguments)  # type: ignore[arg-type]
+        plots.tube(axes, mask, affine, sections, landmarks)
+        with replacing(path) as partial:
+            figure.savefig(partial, dpi=PICTURE_DPI)
+    finally:
+        plt.close(figure)
+
+
+def _measure_case(case: Case, order: list[str], pictures: Folder | None) -> Measurement:
+    landmarks = _landmarks_in_order(case.points, order)
+    start_name = START if START in case.points.index else landmarks.index[0]
+    end_name = END if END in case.points.index else landmarks.index[-1]
+    mask, affine = read_image(case.mask_path)
+    sections = measure(mask, affine, start=case.points.loc[[start_name]], end=case.points.loc[end_name])
+    if pictures:  # before the landmarks' places are checked, since the picture shows what is wrong with them
+        _save_picture(Path(pictures) / f"{case.name}.png", mask, affine, sections, landmarks)
+    return Measurement(sections, project(sections, landmarks))
+
+
+def _measurement_or_reason(case: Case, order: list[str], pictures: Folder | None) -> Measurement | str:
+    """An error is returned as text, since raising it would stop joblib's other cases."""
+    try:
+        return _measure_case(case, order, pictures)
     except (ValueError, OSError) as error:
         return str(error)
+
+
+def _measure_cases(
+    cases: list[Case], order: list[str], pictures: Folder | None, n_jobs: int | None
+) -> tuple[dict[str, Measurement], Failures]:
+    jobs = (delayed(_measurement_or_reason)(case, order, pictures) for case in cases)
+    measured = {}
+    failed = {}
+    for case, result in zip(cases, Parallel(n_jobs)(jobs), strict=True):
+        if isinstance(result, Measurement):
+            measured[case.name] = result
+        else:
+            failed[case.name] = result
+    return measured, failed
+
+
+def _report_failures(failed: Failures, n_measured: int, masks: Folder) -> None:
+    """Warn of the cases that are left out, or raise an error if that is all of them."""
+    shown = list(failed)[:MAX_REASONS_SHOWN]
+    reasons = "".join(f"\n  {name}: {failed[name]}" for name in shown)
+    if not n_measured:
+        raise ValueError(f"No mask in {masks} could be measured.{reasons}")
+    if failed:
+        warn(f"{len(failed)} of {len(failed) + n_measured} cases are left out.{reasons}")
+
+
+def _registered_table(measured: Mapping[str, Measurement], depths: pd.Series, n_depths: int) -> pd.DataFrame:
+    tables = {name: register(case.sections, case.distances, depths, n_depths) for name, case in measured.items()}
+    stacked = pd.concat(tables, names=["case", None])
+    return stacked.reset_index("case").reset_index(drop=True)
 
 
 def measure_folder(
@@ -79,29 +181,18 @@ def measure_folder(
         pictures: A folder for a picture of each case.
         n_jobs: How many cases joblib measures at once.
     """
-    volumes, files = files_by_name(masks, IMAGE), files_by_name(landmarks, _LANDMARKS)
-    failed = {name: f"It has no {'landmark file' if name in volumes else 'mask'}." for name in volumes.keys() ^ files}
-    points = {}
-    for name in (name for name in volumes if name in files):
-        try:
-            points[name] = read_landmarks(files[name])
-        except (ValueError, OSError) as error:
-            failed[name] = str(error)
-    target = None if depths is None else pd.Series(depths, dtype=float).sort_values()
-    lists = [tuple(own.index.drop(ENDS, errors="ignore").unique()) for own in points.values()]
-    common = [own for own in lists if 4 * lists.count(own) >= max(map(lists.count, lists))]  # a slip of the pen is rare
-    usual = max(common, key=lambda own: (len(own), lists.count(own)), default=())
-    names = list(target.index if target is not None else usual if order is None else order)
-    folder = Path(pictures) if pictures else None
-    jobs = (delayed(_attempt)(volumes[n], own, names, folder and folder / f"{n}.png") for n, own in points.items())
-    results = dict(zip(points, Parallel(n_jobs)(jobs), strict=True))
-    failed = dict(sorted((failed | {name: own for name, own in results.items() if isinstance(own, str)}).items()))
-    done = {name: own for name, own in results.items() if not isinstance(own, str)}
-    reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(failed.items())[:10])
-    if not done:
-        raise ValueError(f"No mask in {masks} could be measured.{reasons}")
-    if failed:
-        warn(f"{len(failed)} of {len(failed) + len(done)} cases are left out.{reasons}")
-    target = mean_depths([distances for _, distances in done.values()], names) if target is None else target
-    tables = {name: register(sections, marks, target, n_depths) for name, (sections, marks) in done.items()}
-    return Profiles(pd.concat(tables, names=["case", None]).reset_index("case").reset_index(drop=True), target, failed)
+    cases, unread = _read_cases(masks, landmarks)
+    if depths is not None:
+        depths = pd.Series(depths, dtype=float).sort_values()
+        names = list(depths.index)
+    elif order is not None:
+        names = list(order)
+    else:
+        names = _usual_order(case.points.index for case in cases)
+
+    measured, unmeasured = _measure_cases(cases, names, pictures, n_jobs)
+    failed = dict(sorted((unread | unmeasured).items()))
+    _report_failures(failed, len(measured), masks)
+    if depths is None:
+        depths = mean_depths([case.distances for case in measured.values()], names)
+    return Profiles(_registered_table(measured, depths, n_depths), depths, failed)

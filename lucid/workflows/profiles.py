@@ -1,4 +1,4 @@
-"""Forwards released names, which now live in `lucid.study.profiles`."""
+"""Forwards released names to `lucid.study.profiles`."""
 
 from lucid.study.profiles import Profiles, measure_folder
 

@@ -1,4 +1,4 @@
-"""Forwards released names, which now live in `lucid.shape_atlas`."""
+"""Forwards released names to `lucid.shape_atlas`."""
 
 from lucid.shape_atlas import ShapeAtlas
 
