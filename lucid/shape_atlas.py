@@ -13,50 +13,62 @@ from lucid.atlas import Atlas
 from lucid.atlas.tables import each_row
 from lucid.checks import listing, warn
 from lucid.shape import ShapePrediction
-from lucid.storage import Saveable
-from lucid.surfaces import Mesh, align, check_faces
+from lucid.shape_calibration import Calibration, Predictions, fit_calibration
+from lucid.storage import Saveable, State, Tensors
+from lucid.surfaces import Mesh, align, check_faces, facing_outwards
 
-AXES, PERSON = ["surface_x", "surface_y", "surface_z"], "shape_subject"
-PER_LEVEL, MOST_LEVELS, MIN_CALIBRATION = 40, 5, 20  # people
+# The columns that the atlas's table has beside the covariates.
+POSITION_COLUMNS = ("surface_x", "surface_y", "surface_z")
+SUBJECT_COLUMN = "shape_subject"
+# The name of the index of `levels_` records what the levels are of.
+GIVEN_BLUR = "blur"
+PREDICTED_BLUR = "predicted SD"
+PROCRUSTES_ROUNDS = 5  # of aligning the shapes to their mean, and averaging them again
 
-
-def _levels(blur: NDArray) -> list[NDArray]:
-    """The scans in groups of rising blur. Equal ones stay together, and no group is small."""
-    least, edges, below = max(PER_LEVEL, len(blur) // MOST_LEVELS), np.empty(0), 0
-    for value, count in zip(*np.unique(blur, return_counts=True), strict=True):
-        if (below := below + count) >= least and np.sum(blur > value) >= PER_LEVEL:
-            edges, below = np.append(edges, value), 0
-    return [np.flatnonzero(np.searchsorted(edges, blur) == k) for k in range(len(edges) + 1)]
-
-
-def _gain(seen: NDArray, expected: NDArray) -> NDArray:
-    """Each point's slope of one (n, M) on the other, shrunk towards 1 as far as the slopes' scatter is chance."""
-    gap, expected = (part - part.mean(0) for part in (seen - expected, expected))
-    extra = np.sum(gap * expected, axis=0) / (size := np.sum(expected**2, axis=0))
-    chance = np.var(gap - extra * expected, axis=0, ddof=2) / size
-    real = max(np.mean(extra**2 - chance), 0)
-    return (1 + extra * real / (real + chance + 1e-300)).clip(0.05)
+ATLAS_PREFIX = "atlas."  # of the names of the atlas's tensors in a saved file
+FORMAT_1_BLUR_MARGIN = 1.25  # format 1 does not hold it, so this never changes
 
 
-def _noise(squares: NDArray, variance: NDArray, signal: NDArray, groups: list[NDArray]) -> tuple[NDArray, NDArray]:
-    """Factors on the variances (n, M), one a group and one a point, with which they match the squared errors.
+def _mean_shape(shapes: NDArray) -> NDArray:
+    """The mean (M, 3) of shapes (n, M, 3) by generalised Procrustes analysis, lying as they do on average."""
+    mean = shapes[0] - shapes[0].mean(axis=0)
+    for _ in range(PROCRUSTES_ROUNDS):
+        aligned, _ = align(shapes, mean)
+        mean = aligned.mean(axis=0)
+    (placed,), _ = align(mean[None], shapes.mean(axis=0))
+    return placed
 
-    Each error counts relative to the whole variance of its z-score, `signal` included. The z-scores then keep a
-    variance of 1 even where the network's doubt says little about its error.
-    """
-    by_group, by_point, by_scan = np.ones(len(groups)), np.ones(squares.shape[1]), np.ones((len(squares), 1))
-    for _ in range(30):
-        total = signal + by_scan * by_point * variance
-        actual, claimed = squares / total, variance / total
-        by_group = np.array([actual[own].sum() / np.sum(claimed[own] * by_point) for own in groups])
-        for own, factor in zip(groups, by_group, strict=True):
-            by_scan[own] = factor
-        by_point = actual.sum(0) / np.sum(claimed * by_scan, axis=0)
-    return by_group * by_point.mean(), by_point / by_point.mean()
+
+def _displacement(points: ArrayLike, mesh: Mesh) -> tuple[NDArray, NDArray]:
+    """Each point's displacement (n, M) from a mesh, and its normal (n, M, 3) turned back into the shape's frame."""
+    shapes = np.asarray(points, dtype=float)
+    if shapes.shape[1:] != mesh.vertices.shape or not np.isfinite(shapes).all():
+        raise ValueError(f"points must be finite, and of the shape (n, {len(mesh.vertices)}, 3), not {shapes.shape}.")
+    aligned, rotations = align(shapes, mesh.vertices)
+    normals = mesh.normals
+    displacement = np.sum((aligned - mesh.vertices) * normals, axis=2)
+    return displacement, normals @ rotations.swapaxes(1, 2)
+
+
+def _long_table(mesh: Mesh, covariates: pd.DataFrame | None, n_shapes: int, subjects: Any = None) -> pd.DataFrame:
+    """The atlas's X: one row for each point of each shape. Without `subjects`, each shape is another person's."""
+    people = pd.DataFrame(index=range(n_shapes)) if covariates is None else pd.DataFrame(covariates)
+    if subjects is None:
+        subjects = np.arange(n_shapes)
+    if len(people) != n_shapes or len(subjects) != n_shapes:
+        raise ValueError(f"covariates and subjects need one row for each of the {n_shapes} shapes, in their order.")
+    taken = [name for name in (*POSITION_COLUMNS, SUBJECT_COLUMN) if name in people]
+    if taken:
+        raise ValueError(f"The column name {listing(taken)} is needed for the atlas. Rename it.")
+    people = people.assign(**{SUBJECT_COLUMN: np.asarray(subjects)})
+    positions = pd.DataFrame(mesh.vertices, columns=POSITION_COLUMNS)
+    return people.merge(positions, how="cross")
 
 
 class ShapeAtlas(Saveable):
     """What is normal for a shape: each point's displacement along the mean shape's normal, after rigid alignment.
+
+    displacement = normal · (aligned point - mean point)
 
     Size is kept. Outwards is positive.
 
@@ -66,33 +78,18 @@ class ShapeAtlas(Saveable):
     Attributes:
         mesh_: The mean shape.
         atlas_: The fitted atlas, whose positions are `mesh_.vertices`. Pass those as `at` to paint an effect.
-        levels_: After `calibrate`, one row for each level of blur, with the three numbers that it describes.
+        feature_names_in_, n_features_in_: The names of the covariates, and how many there are.
+
+    >>> from lucid.surfaces import triangulate
+    >>> corners = np.vstack([np.eye(3), -np.eye(3)])
+    >>> radii = np.random.default_rng(0).normal(10, 1, size=(40, 6, 1))
+    >>> atlas = ShapeAtlas().fit(radii * corners, triangulate(corners))
+    >>> bool((atlas.z_score([15 * corners]) > 3).all())
+    True
     """
 
     def __init__(self, atlas: Atlas | None = None) -> None:
         self.atlas = atlas
-
-    def _align(self, points: ArrayLike) -> tuple[NDArray, NDArray]:
-        """Each point's displacement (n, M), and the normal along which it is taken in the shape's own frame."""
-        check_is_fitted(self)
-        shapes, mean, normals = np.asarray(points, dtype=float), self.mesh_.vertices, self.mesh_.normals
-        if shapes.shape[1:] != mean.shape or not np.isfinite(shapes).all():
-            raise ValueError(f"points must be finite, and of the shape (n, {len(mean)}, 3), not {shapes.shape}.")
-        aligned, rotations = align(shapes, mean)
-        return np.sum((aligned - mean) * normals, axis=2), normals @ rotations.swapaxes(1, 2)
-
-    def displacement(self, points: ArrayLike) -> NDArray:
-        """How far each point of shapes (n, M, 3) lies outside the mean shape: (n, M)."""
-        return self._align(points)[0]
-
-    def _table(self, covariates: pd.DataFrame | None, count: int, subjects: Any = None) -> pd.DataFrame:
-        people = pd.DataFrame(index=range(count)) if covariates is None else pd.DataFrame(covariates)
-        if len(people) != count or (subjects is not None and len(subjects) != count):
-            raise ValueError(f"covariates and subjects need one row for each of the {count} shapes, in their order.")
-        if taken := [name for name in (*AXES, PERSON) if name in people]:
-            raise ValueError(f"The column name {listing(taken)} is needed for the atlas. Rename it.")
-        people = people.assign(**{PERSON: np.arange(count) if subjects is None else np.asarray(subjects)})
-        return people.merge(pd.DataFrame(self.mesh_.vertices, columns=AXES), how="cross")
 
     def fit(
         self, points: ArrayLike, faces: ArrayLike, covariates: pd.DataFrame | None = None, subjects: Any = None
@@ -101,34 +98,82 @@ class ShapeAtlas(Saveable):
         shapes = np.asarray(points, dtype=float)
         if shapes.ndim != 3 or shapes.shape[2] != 3 or not shapes.size or not np.isfinite(shapes).all():
             raise ValueError(f"points must be finite, and of the shape (n, M, 3), not {shapes.shape}.")
-        mean = (shapes - shapes.mean(1, keepdims=True))[0]
-        for _ in range(5):  # generalised Procrustes analysis
-            mean = align(shapes, mean)[0].mean(0)
-        mesh = Mesh(align(mean[None], shapes.mean(0))[0][0], check_faces(faces, len(mean)))
-        self.mesh_ = mesh if mesh.volume >= 0 else Mesh(mesh.vertices, mesh.faces[:, ::-1].copy())
-        self.levels_, self.by_point_, self.worst_ = pd.DataFrame(), np.zeros((3, len(mean))), 0.0
-        atlas = clone(self.atlas or Atlas(family="normal")).set_params(position=AXES, subject=PERSON, visit=None)
-        self.atlas_ = atlas.fit(self._table(covariates, len(shapes), subjects), self.displacement(shapes).ravel())
+        vertices = _mean_shape(shapes)
+        mesh = facing_outwards(Mesh(vertices, check_faces(faces, len(vertices))))
+        X = _long_table(mesh, covariates, len(shapes), subjects)
+        y, _ = _displacement(shapes, mesh)
+
+        atlas = Atlas(family="normal") if self.atlas is None else clone(self.atlas)
+        atlas.set_params(position=list(POSITION_COLUMNS), subject=SUBJECT_COLUMN, visit=None)
+        self.atlas_ = atlas.fit(X, y.ravel())
+        self.mesh_ = mesh
+        self.feature_names_in_ = X.columns.drop([*POSITION_COLUMNS, SUBJECT_COLUMN]).to_numpy(dtype=object)
+        self.calibration_: Calibration | None = None
         return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many covariates there are."""
+        return len(self.feature_names_in_)
+
+    @property
+    def levels_(self) -> pd.DataFrame:
+        """After `calibrate`, one row for each level of blur, with the three numbers that it describes."""
+        if self.calibration_ is None:
+            return pd.DataFrame()
+        return self.calibration_.levels
+
+    @property
+    def by_point_(self) -> NDArray:
+        """After `calibrate`, each point's offset, its factor on `sees` and its factor on `noise`: (3, M)."""
+        if self.calibration_ is None:
+            return np.zeros((3, len(self.mesh_.vertices)))
+        return np.stack([self.calibration_.offset, self.calibration_.gain, self.calibration_.noise_weight])
+
+    @property
+    def worst_(self) -> float:
+        """After `calibrate`, the largest blur among its scans."""
+        if self.calibration_ is None:
+            return 0.0
+        return self.calibration_.worst_blur
+
+    # Points that are known
+
+    def displacement(self, points: ArrayLike) -> NDArray:
+        """How far each point of shapes (n, M, 3) lies outside the mean shape: (n, M)."""
+        check_is_fitted(self)
+        displacement, _ = _displacement(points, self.mesh_)
+        return displacement
+
+    def _moments(self, covariates: pd.DataFrame | None, n_shapes: int) -> tuple[NDArray, NDArray]:
+        X = _long_table(self.mesh_, covariates, n_shapes)
+        mean, std = self.atlas_.predict(X, return_std=True)
+        return mean.reshape(n_shapes, -1), std.reshape(n_shapes, -1)
 
     def predict(self, covariates: pd.DataFrame | None = None) -> tuple[NDArray, NDArray]:
         """The mean and standard deviation (n, M) of the displacement, with one row if there are no covariates."""
         check_is_fitted(self)
-        count = 1 if covariates is None else len(covariates)
-        mean, std = self.atlas_.predict(self._table(covariates, count), return_std=True)
-        return mean.reshape(count, -1), std.reshape(count, -1)
+        n_shapes = 1 if covariates is None else len(covariates)
+        return self._moments(covariates, n_shapes)
+
+    # Points that a network predicts
 
     def along_normals(self, prediction: ShapePrediction) -> tuple[NDArray, NDArray]:
-        """A prediction's displacements (n, M), and its variances in their direction."""
-        seen, normals = self._align(prediction.points)
-        return seen, np.einsum("nmi,nmij,nmj->nm", normals, prediction.covariance, normals)
+        """A prediction's displacements (n, M), and its variances in their direction: normalᵀ covariance normal."""
+        check_is_fitted(self)
+        displacement, normals = _displacement(prediction.points, self.mesh_)
+        variance = np.einsum("nmi,nmij,nmj->nm", normals, prediction.covariance, normals)
+        return displacement, variance
 
-    def _read(self, prediction: ShapePrediction, covariates: Any, blur: Any) -> tuple[NDArray, ...]:
-        """The displacements and variances, the atlas's means and SDs, each (n, M), and each scan's level (n, 1)."""
-        seen, variance = self.along_normals(prediction)
-        mean, std = np.reshape(self.atlas_.predict(self._table(covariates, len(seen)), True), (2, *seen.shape))
-        level = np.sqrt(variance.mean(1)) if blur is None else each_row(blur, len(seen), "blur")
-        return seen, variance, mean, std, level[:, None]
+    def _predictions(
+        self, prediction: ShapePrediction, covariates: pd.DataFrame | None, blur: ArrayLike | None
+    ) -> Predictions:
+        """What the network and the atlas say of some scans. Without `blur`, the network's SD stands in for it."""
+        displacement, variance = self.along_normals(prediction)
+        n_shapes = len(displacement)
+        mean, std = self._moments(covariates, n_shapes)
+        scan_blur = np.sqrt(variance.mean(axis=1)) if blur is None else each_row(blur, n_shapes, "blur")
+        return Predictions(displacement, variance, mean, std, scan_blur)
 
     def calibrate(
         self,
@@ -145,30 +190,29 @@ class ShapeAtlas(Saveable):
 
         A network falls back on the mean shape for what it can't see, so `follows` and `sees` are below 1. They and
         `noise` are fitted at up to five levels of `blur`, which is any one number for each scan that rises as it gets
-        worse, such as its slice thickness. Without it, the levels are of the network's own doubt. Each point also has
-        an offset, and its own factors on `sees` and on the noise.
+        worse, such as its slice thickness. Without it, the levels are of the network's predicted standard deviation.
+        Each point also has an offset, and factors on `sees` and on the noise.
         """
-        (seen, variance, mean, std, level), true = self._read(prediction, covariates, blur), self.displacement(points)
-        if len(true) != len(seen) or len(seen) < MIN_CALIBRATION:
-            raise ValueError(f"Calibration needs the predicted and true points of {MIN_CALIBRATION} or more people.")
-        groups, parts = _levels(level[:, 0]), np.stack([mean, true - mean], axis=2)
-        centred, gap = parts - parts.mean(0), seen - seen.mean(0)
-        # Without covariates m is the same for everyone, and a small ridge settles `follows` at zero.
-        designs = [(centred[own].reshape(-1, 2), gap[own].ravel()) for own in groups]
-        slopes = np.array([np.linalg.solve(a.T @ a + 1e-9 * np.sum(a**2) * np.eye(2), a.T @ b) for a, b in designs])
-        if slopes[:, 1].min() <= 0:
-            raise ValueError("The predictions don't follow the true points. Are they of the same people, in order?")
-        middles = pd.Index([level[own].mean() for own in groups], name="predicted SD" if blur is None else "blur")
-        follows, sees = (np.interp(level, middles, slope) for slope in slopes.T)
-        own_part, deviation = seen - follows * mean, true - mean
-        gain = _gain(own_part, sees * deviation)
-        error = own_part - gain * sees * deviation
-        squares = (error - error.mean(0)) ** 2 * (len(seen) + 1) / (len(seen) - 1)
-        noise, factor = _noise(squares, variance, (gain * sees * std) ** 2, groups)
-        self.levels_ = pd.DataFrame(slopes, middles, ["follows", "sees"]).assign(noise=noise)
-        self.by_point_ = np.stack([error.mean(0), gain, factor])
-        self.worst_ = float(level.max())
+        predictions = self._predictions(prediction, covariates, blur)
+        blur_name = PREDICTED_BLUR if blur is None else GIVEN_BLUR
+        self.calibration_ = fit_calibration(predictions, self.displacement(points), blur_name)
         return self
+
+    def _corrected(
+        self, prediction: ShapePrediction, covariates: pd.DataFrame | None, blur: ArrayLike | None
+    ) -> tuple[NDArray, NDArray]:
+        """A prediction's displacements (n, M) with their shrinkage undone, and the variances of their errors."""
+        predictions = self._predictions(prediction, covariates, blur)
+        if self.calibration_ is None:
+            raise ValueError("To score predictions, first call calibrate() with those of held-out normal people.")
+        needs_blur = self.levels_.index.name == GIVEN_BLUR
+        if needs_blur != (blur is not None):
+            with_or_without = "with" if needs_blur else "without"
+            raise ValueError(f"This atlas was calibrated {with_or_without} blur=. Do the same.")
+        n_too_blurred = self.calibration_.n_too_blurred(predictions.blur)
+        if n_too_blurred:
+            warn(f"{n_too_blurred} scans are poorer than any in the calibration, so their z-scores can't be trusted.")
+        return self.calibration_.correct(predictions)
 
     def z_score(
         self, shapes: ArrayLike | ShapePrediction, covariates: pd.DataFrame | None = None, blur: ArrayLike | None = None
@@ -177,41 +221,77 @@ class ShapeAtlas(Saveable):
 
         A prediction's shrinkage is undone, and its error then enters as a measurement variance.
         """
-        if not isinstance(shapes, ShapePrediction):
+        if isinstance(shapes, ShapePrediction):
+            y, error_variance = self._corrected(shapes, covariates, blur)
+            measurement_variance = error_variance.ravel()
+        else:
             y = self.displacement(shapes)
-            return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel()).reshape(y.shape)
-        seen, variance, mean, _, level = self._read(shapes, covariates, blur)
-        if self.levels_.empty:
-            raise ValueError("To score predictions, first call calibrate() with those of held-out normal people.")
-        if (blur is None) == (self.levels_.index.name == "blur"):
-            raise ValueError(f"This atlas was calibrated {'with' if blur is None else 'without'} blur=. Do the same.")
-        if worse := int(np.sum(level > 1.25 * self.worst_)):
-            warn(f"{worse} scans are poorer than any in the calibration, so their z-scores can't be trusted.")
-        follows, sees, noise = (np.interp(level, self.levels_.index, self.levels_[name]) for name in self.levels_)
-        offset, gain, factor = self.by_point_
-        sees = sees * gain
-        y, error = mean + (seen - offset - follows * mean) / sees, noise * factor * variance / sees**2
-        return self.atlas_.z_score(self._table(covariates, len(y)), y.ravel(), error.ravel()).reshape(y.shape)
+            measurement_variance = None
+        X = _long_table(self.mesh_, covariates, len(y))
+        return self.atlas_.z_score(X, y.ravel(), measurement_variance).reshape(y.shape)
+
+    # Saving
 
     def _saved_params(self) -> dict[str, Any]:
         return {"atlas": None}  # they are saved with the fitted atlas
 
-    def _export(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-        state, tensors = self.atlas_._export()
-        arrays = {"vertices": self.mesh_.vertices, "faces": self.mesh_.faces, "by_point": self.by_point_}
-        own = {"atlas": state, "params": self.atlas_.get_params(), "levels": self.levels_.to_dict("tight")}
-        own["worst"] = self.worst_
-        return own, tensors | {f"shape.{name}": torch.tensor(array) for name, array in arrays.items()}
+    def _export(self) -> tuple[State, Tensors]:
+        atlas_state, atlas_tensors = self.atlas_._export()
+        state = {
+            "atlas": atlas_state,
+            "atlas_params": self.atlas_.get_params(),
+            "feature_names": self.feature_names_in_.tolist(),
+            "calibration": None,
+        }
+        tensors = _with_atlas_prefix(atlas_tensors)
+        tensors["vertices"] = torch.tensor(self.mesh_.vertices)
+        tensors["faces"] = torch.tensor(self.mesh_.faces)
+        if self.calibration_ is not None:
+            state["calibration"], calibration_tensors = self.calibration_.export()
+            tensors |= calibration_tensors
+        return state, tensors
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, torch.Tensor], device: torch.device) -> Self:
-        self.mesh_ = Mesh(tensors["shape.vertices"].numpy(), tensors["shape.faces"].numpy())
-        self.by_point_, self.levels_ = (
-            tensors["shape.by_point"].numpy(),
-            pd.DataFrame.from_dict(state["levels"], "tight"),
-        )
-        self.atlas_ = Atlas(**state["params"] | {"device": "cpu"})._restore(
-            state["atlas"], tensors, torch.device("cpu")
-        )
-        self.worst_ = state["worst"]
-        self.atlas = self.atlas or clone(self.atlas_)
+    def _restore(self, state: State, tensors: Tensors, device: torch.device) -> Self:
+        atlas = Atlas(**state["atlas_params"]).set_params(device=str(device))
+        self.atlas_ = atlas._restore(state["atlas"], _without_atlas_prefix(tensors), device)
+        self.mesh_ = Mesh(tensors["vertices"].numpy(), tensors["faces"].numpy())
+        self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
+        self.calibration_ = None
+        if state["calibration"] is not None:
+            self.calibration_ = Calibration.restore(state["calibration"], tensors)
+        if self.atlas is None:
+            self.atlas = clone(self.atlas_)
         return self
+
+    def _from_format_1(self, state: State, tensors: Tensors) -> tuple[State, Tensors]:
+        """Format 1 marks the shape's tensors and not the atlas's, and lists the covariates alphabetically."""
+        unmarked = {name: tensor for name, tensor in tensors.items() if not name.startswith("shape.")}
+        feature_names = [column["name"] for column in state["atlas"]["schema"]["covariates"]]
+        atlas_state, atlas_tensors = Atlas(**state["params"])._from_format_1(state["atlas"], unmarked)
+        new_state = {
+            "atlas": atlas_state,
+            "atlas_params": state["params"],
+            "feature_names": feature_names,
+            "calibration": None,
+        }
+        new_tensors = _with_atlas_prefix(atlas_tensors)
+        new_tensors["vertices"] = tensors["shape.vertices"]
+        new_tensors["faces"] = tensors["shape.faces"]
+        if state["levels"]["data"]:
+            new_state["calibration"] = {
+                "levels": state["levels"],
+                "worst_blur": state["worst"],
+                "blur_margin": FORMAT_1_BLUR_MARGIN,
+            }
+            new_tensors.update(zip(("offset", "gain", "noise_weight"), tensors["shape.by_point"], strict=True))
+        return new_state, new_tensors
+
+
+def _with_atlas_prefix(atlas_tensors: Tensors) -> Tensors:
+    return {ATLAS_PREFIX + name: tensor for name, tensor in atlas_tensors.items()}
+
+
+def _without_atlas_prefix(tensors: Tensors) -> Tensors:
+    """The atlas's tensors among a file's, under the names that it gave them."""
+    names = [name for name in tensors if name.startswith(ATLAS_PREFIX)]
+    return {name.removeprefix(ATLAS_PREFIX): tensors[name] for name in names}
