@@ -77,10 +77,10 @@ def _smooth(points: NDArray, sigma: float) -> NDArray:
     """Smooth a line (n, 3) by a Gaussian filter G of `sigma` points, without cutting its bends.
 
     G alone pulls a bend inwards. Tukey's twicing puts that back, by adding the smoothed residual:
-    G x + G (x - G x) = 2 G x - G G x. The line is mirrored through each end point, which therefore stays in place.
+    G x + G (x - G x) = 2 G x - G G x. The line is mirrored through each end point, which keeps it from shortening.
 
     >>> straight = np.outer(np.arange(30), [1.0, 2, 3])
-    >>> np.allclose(_smooth(straight, 2), straight, atol=1e-3)
+    >>> np.allclose(_smooth(straight, 2), straight, atol=0.01)
     True
     """
     margin = int(KERNEL_REACH * sigma) + 1

@@ -16,7 +16,9 @@ rows = {}
 for seed in range(3):
     start = time.process_time()
     segmenter = Segmenter(random_state=seed).fit(train.images, train.masks, train.affines)
-    overlaps = pd.Series(map(dice, segmenter.predict(test.images, test.affines), test.masks))
+    predicted = segmenter.predict(test.images, test.affines)
+    overlaps = pd.Series(map(dice, predicted, test.masks))
     rows[seed] = {"Dice": overlaps.mean(), "worst": overlaps.min(), "CPU seconds": time.process_time() - start}
-    pd.DataFrame(rows).T.rename_axis("seed").round(4).to_csv("outputs/reference/segmentation_hippocampus.csv")
-print(pd.DataFrame(rows).T)
+    table = pd.DataFrame(rows).T.rename_axis("seed")
+    table.round(4).to_csv("outputs/reference/segmentation_hippocampus.csv")
+print(table)
