@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lucid.data import load_cohort, named
+from lucid.data import load_cohort
+from lucid.data.named import oasis, spinal_cord
 from lucid.io.download import fetch
 
 LUCID_DATA = os.environ.get("LUCID_DATA")
@@ -15,10 +16,10 @@ LUCID_DATA = os.environ.get("LUCID_DATA")
 
 @pytest.mark.real_data
 def test_oasis_downloads_with_its_pinned_hashes(server, monkeypatch):
-    for path in named.OASIS_FILES:
+    for path in oasis.WORKBOOKS:
         (server[0] / path).parent.mkdir(parents=True)
         shutil.copyfile(Path(LUCID_DATA) / "oasis" / Path(path).name, server[0] / path)
-    monkeypatch.setattr(named, "OASIS_URL", server[1])
+    monkeypatch.setattr(oasis, "URL", server[1])
     assert len(load_cohort("oasis").table) == 809
 
 
@@ -36,7 +37,7 @@ def test_a_download_is_cached_only_when_whole(server, tmp_path):
 
 
 def test_without_the_data_a_message_says_what_to_put_where(server, monkeypatch, tmp_path):
-    monkeypatch.setattr(named, "SPINAL_URL", server[1])
+    monkeypatch.setattr(spinal_cord, "URL", server[1])
     with pytest.raises(FileNotFoundError, match=r"(?s)LUCID_DATA.*spinal_cord/.*participants.tsv"):
         load_cohort("spinal_cord")
     (tmp_path / "oasis").mkdir()
