@@ -4,31 +4,65 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+# A variance below this share of the first component's is rounding error, and is not scaled up to 1.
+NEGLIGIBLE_VARIANCE = 1e-12
+
 
 def outlier_degree(items: NDArray, keep: float = 0.95) -> NDArray:
-    """How unlike the whole set each item (n, ...) is (section 4 of the paper).
+    """How unlike the whole set each item (n, ...) is, as in section 4 of the paper.
 
-    The sum of its Mahalanobis distance within the principal components that hold `keep` of the variance, and of its
-    distance from them. Each is in units of its root mean square over the set, so a typical item scores about 2.
+        degree = within / rms(within) + off / rms(off)
+
+    `within` is the Mahalanobis distance within the principal components that hold `keep` of the variance, and `off`
+    the distance from those components. Dividing each by its root mean square over the set is ours, since the paper
+    gives them no common unit. A typical item then scores about 2.
+
+    >>> outlier_degree(np.array([[0.0], [0.0], [0.0], [0.0], [5.0]])).round(2).tolist()
+    [0.5, 0.5, 0.5, 0.5, 2.0]
     """
-    centred = items.reshape(len(items), -1) - items.reshape(len(items), -1).mean(0)
-    values, vectors = (part[..., ::-1] for part in np.linalg.eigh((centred @ centred.T).astype(float)))
-    values = values.clip(0)
-    count = np.searchsorted(np.cumsum(values), keep * values.sum()) + 1
-    within, off = np.sum(vectors[:, :count] ** 2, axis=1), vectors[:, count:] ** 2 @ values[count:]
-    return np.sqrt(within / within.mean()) + np.sqrt(off / max(off.mean(), 1e-12 * values[0]))
+    rows = items.reshape(len(items), -1)
+    centred = rows - rows.mean(0)
+    # Items have far more voxels or coordinates than there are items, so the n x n Gram matrix is the small one.
+    # Its eigenvectors are the items' whitened scores on the components, up to one common factor.
+    eigenvalues, eigenvectors = np.linalg.eigh((centred @ centred.T).astype(float))
+    variances = eigenvalues[::-1].clip(0)
+    scores = eigenvectors[:, ::-1]
+    n_kept = np.searchsorted(np.cumsum(variances), keep * variances.sum()) + 1
+
+    within_squared = np.sum(scores[:, :n_kept] ** 2, axis=1)
+    off_squared = scores[:, n_kept:] ** 2 @ variances[n_kept:]
+    off_mean_square = max(off_squared.mean(), NEGLIGIBLE_VARIANCE * variances[0])
+    return np.sqrt(within_squared / within_squared.mean()) + np.sqrt(off_squared / off_mean_square)
+
+
+def _centred_rows(shapes: NDArray) -> NDArray:
+    """Shapes (n, M, 3) as rows (n, 3M), each moved to the origin."""
+    centred = shapes - shapes.mean(1, keepdims=True)
+    return centred.reshape(len(shapes), -1)
 
 
 def model_quality(train: NDArray, test: NDArray, modes: tuple[int, ...] = (1, 2, 5, 10, 20, 50)) -> pd.DataFrame:
     """How well point sets (n, M, 3) correspond, by the number of principal modes, with position taken out.
 
     Compactness is the share of the training variance that the modes hold. Generalisation is the mean distance of
-    the test points from their reconstruction.
+    the test points from their reconstruction. Shapes that differ only in size need one mode:
+
+    >>> shapes = np.eye(3) * np.arange(1, 6)[:, None, None]
+    >>> model_quality(shapes[:4], shapes[4:], modes=(1,)).round(6).loc[1].to_dict()
+    {'compactness': 1.0, 'generalisation': 0.0}
     """
-    train, test = ((points - points.mean(1, keepdims=True)).reshape(len(points), -1) for points in (train, test))
-    _, sizes, axes = np.linalg.svd(train - train.mean(0), full_matrices=False)
-    gaps, rows = test - train.mean(0), {}
-    for count in (count for count in modes if count < len(train)):
-        left = (gaps - gaps @ axes[:count].T @ axes[:count]).reshape(-1, 3)
-        rows[count] = np.sum(sizes[:count] ** 2) / np.sum(sizes**2), np.linalg.norm(left, axis=1).mean()
-    return pd.DataFrame(rows, ["compactness", "generalisation"]).T.rename_axis("modes")
+    train_rows = _centred_rows(train)
+    mean = train_rows.mean(0)
+    _, singular_values, components = np.linalg.svd(train_rows - mean, full_matrices=False)
+    deviations = _centred_rows(test) - mean
+
+    quality = {}
+    for n_modes in modes:
+        if n_modes >= len(train):
+            continue
+        kept = components[:n_modes]
+        residuals = deviations - deviations @ kept.T @ kept
+        compactness = np.sum(singular_values[:n_modes] ** 2) / np.sum(singular_values**2)
+        generalisation = np.linalg.norm(residuals.reshape(-1, 3), axis=1).mean()
+        quality[n_modes] = (compactness, generalisation)
+    return pd.DataFrame(quality, index=["compactness", "generalisation"]).T.rename_axis("modes")

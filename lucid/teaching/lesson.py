@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from lucid.atlas import Atlas
 from lucid.data import Cohort, ShapeCohort, load_cohort, load_hippocampus, read_shape_folder, simulate_supershapes
 from lucid.device import resolve_device
-from lucid.evaluation import shapes
+from lucid.evaluation import shape_cohorts, shapes
 from lucid.files import replacing
 from lucid.io.csv_writer import write_csv
 from lucid.plots import use_style
@@ -148,7 +148,7 @@ class Lesson:
         if given["protocol"] == "outliers":
             sets = shapes.outlier_sets(cohort, degrees, given["seed"])
         used = sets != "unused"
-        cohort = shapes.with_points(replace(cohort, test=sets != "train")[used], given["n_points"])
+        cohort = shape_cohorts.with_points(replace(cohort, test=sets != "train")[used], given["n_points"])
         counts = ", ".join(f"{count} {name}" for name, count in pd.Series(sets).value_counts().items())
         print(f"{cohort.title}: {counts}; {cohort.points.shape[1]} points each.", *cohort.notes, sep="\n")
         return cohort, degrees, sets[used][cohort.test]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lucid import ShapeNet
 from lucid.data import load_hippocampus, simulate_supershapes
-from lucid.evaluation import shapes
+from lucid.evaluation import shape_cohorts, shapes
 from lucid.shape.statistics import model_quality
 
 sys.path.append(str(Path(__file__).parents[2] / "notebooks"))
@@ -22,7 +22,7 @@ REFERENCE = Path("outputs/reference")
 def main(experiment):
     cohort = simulate_supershapes() if experiment == "supershapes" else load_hippocampus()
     degrees = shapes.outlier_degrees(cohort)
-    cohort = shapes.with_points(cohort)
+    cohort = shape_cohorts.with_points(cohort)
     train, test = cohort.split()
     results = {(name, 0): scores for name, scores in shape_baselines.baselines(train, test).items()}
     nets = [ShapeNet(random_state=seed) for seed in range(3)]
