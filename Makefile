@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 export JUPYTER_PREFER_ENV_PATH := 1
 
-.PHONY: all test lab notebooks site student
+ifeq ($(OS),Windows_NT)
+$(error make serves Linux and macOS. On Windows, install with pip as README.md says)
+endif
+
+# A .venv must be made again if its Python is gone, as after an upgrade, or is not one that lucid runs on.
+STALE := $(shell $(BIN)/python scripts/check_python.py version >/dev/null 2>&1 || echo stale)
+
+.PHONY: all test lab notebooks site student stale
 
 all: .venv/.installed
 	$(BIN)/lucid run -p assert_claims true -o outputs/default
@@ -35,7 +42,7 @@ site: .venv/.installed
 student: .venv/.installed
 	$(BIN)/lucid init --student build/student
 
-.venv/.installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+.venv/.installed: pyproject.toml constraints.txt $(STALE)
+	@sh scripts/make_venv.sh $(PYTHON)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[tables,shape,compare,lab,test]"
 	touch $@
