@@ -10,7 +10,9 @@ from pathlib import Path
 from sphinx.cmd.build import build_main
 
 ROOT = Path(__file__).parents[1]
-SOURCE, SITE = ROOT / "build" / "site-source", ROOT / "build" / "site"
+SOURCE = ROOT / "build" / "site-source"
+SITE = ROOT / "build" / "site"
+# The pages of docs/, in the order of the menu.
 MANUAL = "syllabus your-data tables atlas shapes anatomy parameters data results formats papers code api"
 CONFIGURATION = {
     "project": "lucid",
@@ -37,20 +39,48 @@ div.highlight pre { font-size: 0.78rem; white-space: pre-wrap; }
 div.cell_output table.dataframe :is(th, td) { padding: 0.2rem 0.6rem; text-align: right; }
 """
 
-for folder in (SOURCE, SITE):
-    shutil.rmtree(folder, ignore_errors=True)
-shutil.copytree(ROOT / "docs", SOURCE / "docs")
-shutil.copytree(ROOT / "notebooks", SOURCE / "notebooks", ignore=shutil.ignore_patterns("*.py", "*.R", ".*", "outputs"))
-parts = {
-    "The course": sorted(f"notebooks/{path.stem}" for path in (SOURCE / "notebooks").glob("*.ipynb")),
-    "Manual": [f"docs/{name}" for name in MANUAL.split()],
-}
-MENU = "\n```{{toctree}}\n:hidden:\n:caption: {}\n\n{}\n```\n"
-menus = "".join(MENU.format(title, "\n".join(names)) for title, names in parts.items())
-(SOURCE / "index.md").write_text((ROOT / "README.md").read_text(encoding="utf-8") + menus, encoding="utf-8")
-(SOURCE / "conf.py").write_text("".join(f"{name} = {value!r}\n" for name, value in CONFIGURATION.items()))
-(SOURCE / "_static").mkdir()
-(SOURCE / "_static" / "lucid.css").write_text(STYLE)
-status = build_main(["-W", "--keep-going", "-q", "-b", "html", str(SOURCE), str(SITE)])
-print("The site has errors." if status else f"Open {SITE.relative_to(ROOT) / 'index.html'}")
-sys.exit(status)
+
+def copy_pages() -> None:
+    """Copy the manual and the executed notebooks into Sphinx's source folder."""
+    shutil.copytree(ROOT / "docs", SOURCE / "docs")
+    not_pages = shutil.ignore_patterns("*.py", "*.R", ".*", "outputs")
+    shutil.copytree(ROOT / "notebooks", SOURCE / "notebooks", ignore=not_pages)
+
+
+def menu(title: str, pages: list[str]) -> str:
+    """One part of the side bar, in MyST."""
+    entries = "\n".join(pages)
+    return f"\n```{{toctree}}\n:hidden:\n:caption: {title}\n\n{entries}\n```\n"
+
+
+def write_index() -> None:
+    """The front page is the README, with the menus."""
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    notebooks = sorted(f"notebooks/{path.stem}" for path in SOURCE.glob("notebooks/*.ipynb"))
+    manual = [f"docs/{name}" for name in MANUAL.split()]
+    index = readme + menu("The course", notebooks) + menu("Manual", manual)
+    (SOURCE / "index.md").write_text(index, encoding="utf-8")
+
+
+def write_configuration() -> None:
+    """Write Sphinx's conf.py, and the style sheet that it names."""
+    lines = [f"{name} = {value!r}\n" for name, value in CONFIGURATION.items()]
+    (SOURCE / "conf.py").write_text("".join(lines), encoding="utf-8")
+    (SOURCE / "_static").mkdir()
+    (SOURCE / "_static" / "lucid.css").write_text(STYLE, encoding="utf-8")
+
+
+def build() -> int:
+    """Build the site from nothing, and return Sphinx's exit status."""
+    shutil.rmtree(SOURCE, ignore_errors=True)
+    shutil.rmtree(SITE, ignore_errors=True)
+    copy_pages()
+    write_index()
+    write_configuration()
+    status = build_main(["-W", "--keep-going", "-q", "-b", "html", str(SOURCE), str(SITE)])
+    print("The site has errors." if status else f"Open {SITE.relative_to(ROOT) / 'index.html'}")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(build())

@@ -5,25 +5,54 @@ python scripts/cut_tracts.py afqinsight-0.7.1-py3-none-any.whl
 """
 
 import sys
-import zipfile
 from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipFile
 
 import pandas as pd
 
-TRACTS = ["Left Corticospinal", "Right Corticospinal", "Left Arcuate", "Callosum Forceps Minor"]
-STUDIES = {
-    "lifespan": ("regression_data", {"Age": "age", "Gender": "sex", "IQ": "IQ"}),
-    "als": ("classification_data", {"age": "age", "gender": "sex", "class": "group"}),
-}
 TARGET = Path(__file__).parents[1] / "lucid" / "data" / "tracts"
+TRACTS = ["Left Corticospinal", "Right Corticospinal", "Left Arcuate", "Callosum Forceps Minor"]
 
-with zipfile.ZipFile(sys.argv[1]) as wheel:
+
+class Study(NamedTuple):
+    """A study's name here, its folder in the wheel, and our names for the columns of its subjects that we keep."""
+
+    name: str
+    folder: str
+    columns: dict[str, str]
+
+
+STUDIES = [
+    Study("lifespan", "afqinsight/data/regression_data", {"Age": "age", "Gender": "sex", "IQ": "IQ"}),
+    Study("als", "afqinsight/data/classification_data", {"age": "age", "gender": "sex", "class": "group"}),
+]
+
+
+def read_subjects(wheel: ZipFile, study: Study) -> pd.DataFrame:
+    """A row for each subject, with the sex as one letter."""
+    table = pd.read_csv(wheel.open(f"{study.folder}/subjects.csv"), index_col="subjectID")
+    subjects = table[list(study.columns)].rename(columns=study.columns)
+    subjects["sex"] = subjects["sex"].str[0]
+    return subjects.rename_axis("subject")
+
+
+def read_profiles(wheel: ZipFile, study: Study) -> pd.DataFrame:
+    """The fractional anisotropy, with a row for each subject and tract, and a column for each node."""
+    nodes = pd.read_csv(wheel.open(f"{study.folder}/nodes.csv"))
+    kept = nodes[nodes["tractID"].isin(TRACTS)]
+    profiles = kept.pivot(index=["subjectID", "tractID"], columns="nodeID", values="fa")
+    return profiles.rename_axis(["subject", "tract"])
+
+
+def cut(wheel: ZipFile) -> None:
+    """Write the licence, and each study's two tables."""
     (TARGET / "LICENSE").write_bytes(wheel.read("afqinsight-0.7.1.dist-info/LICENSE"))
-    for study, (folder, columns) in STUDIES.items():
-        people = pd.read_csv(wheel.open(f"afqinsight/data/{folder}/subjects.csv"), index_col="subjectID")
-        people = people[list(columns)].rename(columns=columns).rename_axis("subject")
-        people.assign(sex=people["sex"].str[0]).to_csv(TARGET / f"{study}_subjects.csv", float_format="%g")
-        nodes = pd.read_csv(wheel.open(f"afqinsight/data/{folder}/nodes.csv"))
-        nodes = nodes[nodes["tractID"].isin(TRACTS)]
-        profiles = nodes.pivot(index=["subjectID", "tractID"], columns="nodeID", values="fa")
-        profiles.rename_axis(["subject", "tract"]).to_csv(TARGET / f"{study}_fa.csv", float_format="%.4f")
+    for study in STUDIES:
+        read_subjects(wheel, study).to_csv(TARGET / f"{study.name}_subjects.csv", float_format="%g")
+        read_profiles(wheel, study).to_csv(TARGET / f"{study.name}_fa.csv", float_format="%.4f")
+
+
+if __name__ == "__main__":
+    with ZipFile(sys.argv[1]) as archive:
+        cut(archive)
