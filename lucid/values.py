@@ -7,6 +7,9 @@ raises a ValueError that names the setting. Readers of lists and mappings are bu
 [0, 100]
 """
 
+# pydantic does not do this job. Its lax mode reads true as the count 1, its strict mode refuses 100.0, neither reads
+# "1e2" or "[1, 2]", and its messages name no near spelling. Each reader would still be needed, as a validator.
+
 from collections.abc import Callable
 from typing import Any
 
