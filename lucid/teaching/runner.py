@@ -1,130 +1,106 @@
-"""Run notebooks headless through papermill, so that a failure leaves earlier results whole."""
+"""Run notebooks headless, so that a failure or an interruption leaves earlier results whole."""
 
-import hashlib
-import json
-import os
 import shutil
-import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jupytext
-import papermill
 from nbclient.exceptions import DeadKernelError
 from papermill.exceptions import PapermillExecutionError
 
-from lucid.checks import listing
-from lucid.study.analysis import prepare
-from lucid.study.settings import Study
+from lucid.files import staging
 from lucid.teaching import course
-from lucid.teaching.lesson import RECORD, SKIPPED
-from lucid.teaching.parameters import read_file, read_value
+from lucid.teaching.kernel import execute_source
+from lucid.teaching.scenario import Scenario
+
+WRITTEN = ".written"  # lists what a run wrote, so that the next run can tell it from what a user has added
+STUDY_NOTEBOOK = "11"  # the number of the notebook that saves a study's atlas
+
+# Takes a study's settings and the monotonic priors, and raises whatever would stop the study.
+StudyCheck = Callable[[dict[str, Any], dict[str, int] | None], object]
 
 
-class NotebookFailed(Exception):
+class NotebookFailed(RuntimeError):
     """A notebook stopped with an error."""
 
 
-@contextmanager
-def _environment(**variables: str) -> Iterator[None]:
-    before = os.environ.copy()
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+class Job(NamedTuple):
+    """A notebook's source, and those of the given parameters that it declares."""
+
+    source: Path
+    parameters: dict[str, Any]
 
 
-def _move_into_place(new: Path, target: Path) -> None:
-    """Swap a finished folder in. Files that a user put into the old one move over to it."""
-    if not target.exists():
-        new.rename(target)
-        return
-    listed = target / ".written"
-    ours = set(listed.read_text(encoding="utf-8").splitlines()) if listed.is_file() else set()
-    for path in target.rglob("*"):
-        name = path.relative_to(target)
-        if path.is_file() and name.as_posix() not in ours and not (new / name).exists():
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, new / name)
-    old = target.rename(target.with_name(f"{target.name}.previous-{os.getpid()}"))
-    new.rename(target)
-    shutil.rmtree(old)
+def run(wanted: Sequence[str], scenario: Scenario, folder: Path, check_study: StudyCheck) -> Iterator[Path]:
+    """Check everything, then run the notebooks in order, and yield the folder of each that applied to the data."""
+    jobs = _jobs(wanted, scenario)
+    for job in jobs:
+        _check_target(folder / job.source.stem, scenario.saved_atlas)
+    if any(job.parameters.get("study") for job in jobs):
+        check_study(scenario.parameters["study"], scenario.parameters.get("monotonic"))
+    for job in jobs:
+        print(f"{job.source.stem} ...", end=" ", flush=True)
+        start = time.perf_counter()
+        results = execute(job.source, job.parameters, folder)
+        skipped = results / course.SKIPPED
+        if skipped.is_file():
+            print(f"does not apply: {skipped.read_text(encoding='utf-8')}")
+        else:
+            print(f"done in {time.perf_counter() - start:.0f} s: {results}")
+            yield results
+
+
+def _jobs(wanted: Sequence[str], scenario: Scenario) -> list[Job]:
+    """The notebooks that the command names, or else those that the parameters name, or else all."""
+    names = wanted or scenario.parameters.get("notebooks") or course.notebooks()
+    sources = [course.find_notebook(name) for name in names]
+    declared = {source: course.defaults(source) for source in sources}
+    scenario.refuse_unused_changes(set().union(*declared.values()), [source.stem for source in declared])
+    return [Job(source, scenario.select(defaults)) for source, defaults in declared.items()]
+
+
+def _check_target(target: Path, saved_atlas: str | None) -> None:
+    """Refuse a folder in which a notebook's results could replace something else than its earlier results."""
+    if target.exists() and not (target / course.RECORD).is_file():
+        raise ValueError(f"{target} exists and was not written by lucid. Choose another folder with -o.")
+    if saved_atlas and target.name.startswith(STUDY_NOTEBOOK):
+        atlas_file = Path(saved_atlas).expanduser().resolve()
+        if atlas_file.is_relative_to(target.resolve()):
+            raise ValueError(f"The results would replace the saved atlas in {target}. Choose another folder with -o.")
 
 
 def execute(source: Path, parameters: dict[str, Any], folder: Path) -> Path:
     """Run one notebook, and return the folder with its results. A failed one is kept as NAME.failed.ipynb."""
     name = source.stem
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".running-", dir=folder) as temporary:
-        staging = Path(temporary).resolve()
-        # A kernel of our own, since a user's "python3" kernel may belong to another environment.
-        kernel = staging / "kernels" / "python3" / "kernel.json"
-        kernel.parent.mkdir(parents=True)
-        command = [sys.executable, "-m", "ipykernel_launcher", "--log-level=CRITICAL", "-f", "{connection_file}"]
-        kernel.write_text(json.dumps({"argv": command, "display_name": "Python 3", "language": "python"}))
-        notebook = jupytext.read(source)
-        notebook.metadata.pop("jupytext", None)  # the executed copy is not paired with anything
-        jupytext.write(notebook, staging / "source.ipynb")
-        executed, failed = staging / name / f"{name}.ipynb", folder / f"{name}.failed.ipynb"
-        executed.parent.mkdir()
+    results = folder / name
+    failed = folder / f"{name}.failed.ipynb"
+    with staging(results, obsolete=_written_earlier(results)) as staged:
+        executed = staged / f"{name}.ipynb"
+        variables = {course.STAGING_VARIABLE: str(staged), "TQDM_DISABLE": "1"}
         try:
-            with _environment(JUPYTER_PATH=str(staging), LUCID_STAGING=str(staging), TQDM_DISABLE="1"):
-                values = parameters | {"output_dir": str(folder)}
-                options = {"kernel_name": "python3", "language": "python", "progress_bar": False}
-                papermill.execute_notebook(staging / "source.ipynb", executed, values, **options)
+            execute_source(source, executed, parameters | {"output_dir": str(folder)}, variables)
         except (PapermillExecutionError, DeadKernelError) as error:
-            executed.replace(failed)
-            reason = "the kernel died, perhaps for lack of memory."
-            if not isinstance(error, DeadKernelError):
-                reason = error.evalue or error.ename
-            raise NotebookFailed(f"{name} failed: {reason}\nThe notebook up to there is in {failed}") from error
-        written = [path.relative_to(executed.parent).as_posix() for path in executed.parent.rglob("*")]
-        (executed.parent / ".written").write_text("\n".join(written), encoding="utf-8")
-        _move_into_place(executed.parent, folder / name)
-        failed.unlink(missing_ok=True)
-    return folder / name
+            shutil.move(executed, failed)
+            raise NotebookFailed(f"{name} failed: {_cause(error)}\nThe notebook up to there is in {failed}") from error
+        (staged / WRITTEN).write_text("\n".join(_contents(staged)), encoding="utf-8")
+    failed.unlink(missing_ok=True)
+    return results
 
 
-def run(wanted: list[str], file: Path | None, overrides: dict[str, Any], folder: Path | None) -> None:
-    """Check everything, then run the notebooks in order. Each gets the parameters that it declares."""
-    given = read_file(course.find_params(file)) if file else {}
-    plain: dict[str, Any] = {}
-    for name, value in overrides.items():
-        if name.startswith("study."):
-            name, value = "study", (plain.get("study") or given.get("study") or {}) | {name[6:]: value}
-        plain[name] = value
-    changed = {name: read_value(name, value) for name, value in plain.items()}
-    given |= changed
-    listed, chosen = given.pop("notebooks", list(course.notebooks())), given.pop("output_dir", None)
-    sources = {source: course.defaults(source) for source in map(course.find_notebook, wanted or listed)}
-    if unused := [name for name in changed if name in given and not any(name in d for d in sources.values())]:
-        raise ValueError(f"{listing(unused)} is no parameter of {listing(source.stem for source in sources)}.")
-    saved = (given.get("study") or {}).get("saved_atlas")
-    if folder is None:
-        # Changed parameters get a folder of their own, so that they overwrite no other run.
-        digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:6]
-        scenario = (file.stem if file else "default") + "-scored" * bool(saved) + f"-{digest}" * bool(changed)
-        folder = Path(chosen) if chosen else Path("outputs") / scenario
-    for source in sources:
-        if (target := folder / source.stem).exists() and not (target / RECORD).is_file():
-            raise ValueError(f"{target} exists and was not written by lucid. Choose another folder with -o.")
-        if saved and source.stem.startswith("11") and Path(saved).resolve().is_relative_to(target.resolve()):
-            raise ValueError(f"The results would replace the saved atlas in {target}. Choose another folder with -o.")
-    if given.get("study") and any("study" in declared for declared in sources.values()):
-        prepare(Study(**given["study"]), given.get("monotonic"))
-    for source, declared in sources.items():
-        print(f"{source.stem} ...", end=" ", flush=True)
-        start = time.perf_counter()
-        result = execute(source, {name: value for name, value in given.items() if name in declared}, folder)
-        if (result / SKIPPED).is_file():
-            print(f"does not apply: {(result / SKIPPED).read_text(encoding='utf-8')}")
-        else:
-            print(f"done in {time.perf_counter() - start:.0f} s: {result}")
-            if (result / "report.html").is_file():
-                print(f"{(result / 'summary.txt').read_text(encoding='utf-8')}Open {result / 'report.html'}")
+def _contents(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+
+
+def _written_earlier(results: Path) -> list[str]:
+    """What the last run left in a notebook's folder, without what a user has added."""
+    if not (results / WRITTEN).is_file():
+        return []
+    listed = set((results / WRITTEN).read_text(encoding="utf-8").splitlines())
+    return [name for name in _contents(results) if name in listed]
+
+
+def _cause(error: PapermillExecutionError | DeadKernelError) -> str:
+    if isinstance(error, DeadKernelError):
+        return "the kernel died, perhaps for lack of memory."
+    return error.evalue or error.ename

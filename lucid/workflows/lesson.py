@@ -1,5 +1,22 @@
 """Forwards released names, which now live in `lucid.teaching.lesson`."""
 
-from lucid.teaching.lesson import Lesson
+from typing import Any
 
-__all__ = ["Lesson"]
+from lucid.cli import read_parameter
+from lucid.data import Cohort
+from lucid.study import reference_cohort
+from lucid.teaching import lesson
+from lucid.teaching.course import RECORD, SKIPPED
+
+__all__ = ["RECORD", "SKIPPED", "Lesson"]
+
+
+class Lesson(lesson.Lesson):
+    """The released Lesson, which checks and reads a study without being handed the means."""
+
+    def __init__(self, name: str, namespace: dict[str, Any]) -> None:
+        super().__init__(name, namespace, read_parameter)
+
+    def cohort(self, read_study: lesson.StudyReader | None = reference_cohort) -> Cohort:
+        """The cohort that the parameters name."""
+        return super().cohort(read_study)
