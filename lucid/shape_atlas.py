@@ -10,8 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from lucid.atlas import Atlas
-from lucid.atlas.tables import each_row
-from lucid.checks import listing, warn
+from lucid.checks import each_row, listing, warn
 from lucid.shape import ShapePrediction
 from lucid.shape_calibration import Calibration, Predictions, fit_calibration
 from lucid.storage import Saveable, State, Tensors

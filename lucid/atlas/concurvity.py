@@ -1,25 +1,39 @@
 """Concurvity: how far the other covariates' curves can imitate one covariate's."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from lucid.atlas.lowrank.bases import Basis
+from lucid.atlas.architecture import Architecture
+from lucid.atlas.lowrank.splines import Basis, ramps
 from lucid.atlas.schema import Schema
 
-WORRYING = 0.8
+WORRYING = 0.8  # the usual rule of thumb; like a variance inflation factor of 5
+N_SPLINES = 5  # enough for a trend and a bend or two
+MAX_SCANS = 5000  # settles an R^2 to two digits
+RANK_TOLERANCE = 1e-8  # a category's centred indicators sum to zero, so the design is singular
+TINY_VARIANCE = 1e-12
 
 
-def concurvity(schema: Schema, c: NDArray, filled: NDArray) -> list[float]:
+def _share_explained(targets: NDArray, design: NDArray) -> float:
+    """The adjusted R^2 of a regression of several targets (n, k) on a design (n, p), pooled over the targets."""
+    weights, _, rank, _ = np.linalg.lstsq(design, targets, rcond=RANK_TOLERANCE)
+    degrees_of_freedom = max(len(targets) - rank, 1)
+    unexplained = np.sum((targets - design @ weights) ** 2) / degrees_of_freedom
+    total = max(targets.var(0, ddof=1).sum(), TINY_VARIANCE)
+    return float(np.clip(1 - unexplained / total, 0, 1))
+
+
+def concurvity(schema: Schema, c: NDArray, model: Architecture) -> pd.Series:
     """For each covariate, the share of its splines' variance that the others' splines explain, from 0 to 1.
 
-    It is an adjusted R^2 over the scans of c that have the covariate. `filled` is c with its empty cells imputed.
+    It is taken over the scans of c that have the covariate. The model imputes the others.
     """
-    basis = Basis(schema.covariates, 5, [0] * len(schema.covariates))
-    shares = []
-    for i in range(len(schema.covariates)):
+    c = c[:: len(c) // MAX_SCANS + 1]
+    filled = model.impute(c)
+    basis = Basis([ramps(column, N_SPLINES) for column in schema.covariates])
+    shares = {}
+    for i, name in enumerate(schema.names):
         functions = basis(filled[np.isfinite(c[:, i])])
-        own, others = functions[:, basis.owner == i], functions[:, basis.owner != i]
-        weights, _, rank, _ = np.linalg.lstsq(others, own, rcond=1e-8)
-        left = np.sum((own - others @ weights) ** 2) / max(len(own) - rank, 1)
-        shares.append(float(np.clip(1 - left / max(own.var(0, ddof=1).sum(), 1e-12), 0, 1)))
-    return shares
+        shares[name] = _share_explained(functions[:, basis.covariate == i], functions[:, basis.covariate != i])
+    return pd.Series(shares, dtype=float)

@@ -1,31 +1,31 @@
-"""`Atlas`: the methods that users call. The mathematics is an architecture's, and the family's."""
+"""`Atlas`: the methods that users call. They turn tables into arrays and back, and leave the mathematics to others."""
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
-from lucid.atlas import fitting
-from lucid.atlas.columns import Column
+from lucid.atlas import controls, effects, fitting, format1, visits
+from lucid.atlas.architecture import NOT_ADAPTABLE
 from lucid.atlas.concurvity import WORRYING, concurvity
+from lucid.atlas.distribution import Distribution
 from lucid.atlas.family import Family
-from lucid.atlas.lowrank.adaptation import MIN_CONTROLS, adapted
-from lucid.atlas.lowrank.model import LowRankModel
-from lucid.atlas.schema import Rows, Schema, check_table, encode, response
-from lucid.atlas.tables import each_row, fill, long_table
-from lucid.checks import check_between, check_count, listing, warn
+from lucid.atlas.rows import Rows
+from lucid.atlas.schema import Schema, encode
+from lucid.atlas.tables import as_names, fill, long_table, response, with_response
+from lucid.checks import check_between, check_count, each_row, warn
 from lucid.device import resolve_seed
-from lucid.storage import Saveable
+from lucid.storage import Saveable, State, Tensors
+
+CENTRAL_95 = (0.025, 0.975)
+SAMPLING_STREAM = 1  # keeps the numbers of `sample_covariates` apart from those that the fit drew with the same seed
 
 
 class Atlas(RegressorMixin, Saveable):
@@ -58,6 +58,7 @@ class Atlas(RegressorMixin, Saveable):
         history_: The training and validation NLL after each epoch or round.
         concurvity_: For each covariate, the share of its curves that the others can imitate.
         family_: The transform of the response. Print it to see on which scale the effects add.
+        feature_names_in_, n_features_in_: The columns of the training table, those with a role included.
         metadata_: A dictionary that is saved with the atlas, for anything that JSON can hold. `fit` empties it.
 
     >>> X = pd.DataFrame({"age": np.linspace(0, 10, 200)})
@@ -108,15 +109,23 @@ class Atlas(RegressorMixin, Saveable):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = True
+        tags.input_tags.string = True
         return tags
+
+    # Fitting
 
     def fit(self, X: pd.DataFrame, y: ArrayLike) -> Self:
         """Learn the atlas afresh. Whatever is left out, being empty or mistyped, is counted in a warning."""
-        schema, design, model, history, rows = fitting.fit(self, X, y, resolve_seed(self.random_state))
-        c = rows.c[:: len(rows.c) // 5000 + 1]
-        self.concurvity_ = pd.Series(concurvity(schema, c, model.impute(c)), schema.names, float)
-        self.schema_, self.design_, self.model_, self.history_ = schema, design, model, history
+        seed = resolve_seed(self.random_state)
+        fitted = fitting.fit(self, X, y, seed)
+        self.concurvity_ = concurvity(fitted.schema, fitted.rows.c, fitted.model)
+        self.schema_ = fitted.schema
+        self.model_ = fitted.model
+        self.history_ = fitted.history
+        self.seed_ = seed
+        self.feature_names_in_ = X.columns.to_numpy(dtype=object)
         self.metadata_: dict[str, Any] = {}
         return self
 
@@ -127,24 +136,25 @@ class Atlas(RegressorMixin, Saveable):
         need. The covariates' effects are kept.
         """
         check_is_fitted(self)
-        if not isinstance(self.model_, LowRankModel):
-            raise ValueError("Only the default architecture can be adapted.")
-        check_table(X)
-        X, values = fitting.with_response(X, y)
+        if not self.model_.adaptable:
+            raise ValueError(NOT_ADAPTABLE)
+        X, values = with_response(X, y)
         rows = self.schema_.rows(X, self.subject, fitting=True)
-        if (count := rows.subject.max() + 1) < MIN_CONTROLS:
-            raise ValueError(f"Adapting needs at least {MIN_CONTROLS} controls, and X has {count}. Aim for 25 or more.")
-        gaps = np.abs((z := self.z_score(X, values)) - np.median(z))
-        if (odd := gaps > max(15 * np.median(gaps), 8)).any():
-            raise ValueError(f"The response in row {listing(X.index[odd], 3)} looks mistyped. Correct or empty it.")
-        result = copy.deepcopy(self)
-        result.model_ = adapted(self.model_, rows, values, self.design_["seed"])
-        return result
+        controls.check_enough(rows.n_subjects)
+        controls.check_no_slips(self.model_.distribution(rows).z_score(values), X.index)
+        adapted = copy.deepcopy(self)
+        adapted.model_ = self.model_.adapted(rows, values, self.seed_)
+        return adapted
 
     @property
     def family_(self) -> Family:
         """The transform of the response."""
         return self.model_.family
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many columns the training table had."""
+        return len(self.feature_names_in_)
 
     # Scoring
 
@@ -152,34 +162,28 @@ class Atlas(RegressorMixin, Saveable):
         check_is_fitted(self)
         return self.schema_.rows(X)
 
-    def _additive(self, rows: Rows) -> tuple[NDArray, NDArray]:
-        """The mean and standard deviation on the family's scale."""
-        mean, variance = self.model_.moments(rows)[:, 0]
-        return mean, np.sqrt(variance)
-
-    def _ensemble(self, level: float) -> tuple[LowRankModel, range, float]:
-        """The model, its members, and how many of their standard deviations a band of this level spans."""
-        check_between("The level of a band", level, 0, 1)
-        if not isinstance(self.model_, LowRankModel) or len(self.model_.mean) < 3:
-            raise ValueError("Bands need an ensemble: fit the default architecture with n_members of at least 2.")
-        return self.model_, range(1, len(self.model_.mean)), ndtri(0.5 + level / 2)
+    def distribution(self, X: pd.DataFrame) -> Distribution:
+        """The response's distribution in each row. Asking it several questions saves computing it for each."""
+        rows = self._rows(X)
+        return self.model_.distribution(rows)
 
     def predict(self, X: pd.DataFrame, return_std: bool = False) -> Any:
         """Each row's mean, and with `return_std` also the standard deviation between people like this one."""
-        additive = self._additive(self._rows(X))
-        mean, variance = self.family_.moments(*additive)
-        return (mean, np.sqrt(variance)) if return_std else mean
+        distribution = self.distribution(X)
+        if return_std:
+            return distribution.mean, np.sqrt(distribution.variance)
+        return distribution.mean
 
     def log_prob(self, X: pd.DataFrame, y: ArrayLike) -> NDArray:
         """Each row's log density, in the response's units."""
-        (mean, std), y, family = self._additive(self._rows(X)), response(y, X), self.family_
-        return family.log_density((family.transform(y) - mean) / std) + np.log(family.slope(y) / std)
+        return self.distribution(X).log_prob(response(y, X))
 
     def score(self, X: pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean log density of the rows that have a response. Higher is better."""
         log_prob = self.log_prob(X, y)
         weights = each_row(1 if sample_weight is None else sample_weight, len(X), "sample_weight")
-        return float(np.average(log_prob[known := ~np.isnan(log_prob)], weights=weights[known]))
+        has_response = ~np.isnan(log_prob)
+        return float(np.average(log_prob[has_response], weights=weights[has_response]))
 
     def z_score(self, X: pd.DataFrame, y: ArrayLike, measurement_variance: ArrayLike | None = None) -> NDArray:
         """The standard normal quantile of each row's centile; NaN where y is empty.
@@ -187,30 +191,29 @@ class Atlas(RegressorMixin, Saveable):
         `measurement_variance`, one number or one a row, is error in y beyond what the training data had. Under a
         power it is carried over by the slope at the expected value, which suits errors that are small beside that.
         """
-        (mean, std), family = self._additive(self._rows(X)), self.family_
-        if measurement_variance is not None:
-            if ((extra := each_row(measurement_variance, len(X), "measurement_variance")) < 0).any():
-                raise ValueError("measurement_variance cannot be negative.")
-            std = np.sqrt(std**2 + extra * family.slope(family.inverse(mean)) ** 2)
-        return family.z((family.transform(response(y, X)) - mean) / std)
-
-    def _residuals_at(self, q: ArrayLike) -> NDArray:
-        for level in np.ravel(q).tolist():
-            check_between("Each quantile", level, 0, 1)
-        return self.family_.residual(ndtri(np.ravel(q)))
+        distribution = self.distribution(X)
+        if measurement_variance is None:
+            return distribution.z_score(response(y, X))
+        variance = each_row(measurement_variance, len(X), "measurement_variance")
+        if (variance < 0).any():
+            raise ValueError("measurement_variance cannot be negative.")
+        return distribution.z_score(response(y, X), variance)
 
     def quantile(self, X: pd.DataFrame, q: ArrayLike) -> NDArray:
         """The response at the quantiles `q`, as (rows, quantiles)."""
-        mean, std = self._additive(self._rows(X))
-        return self.family_.inverse(mean[:, None] + std[:, None] * self._residuals_at(q))
+        return self.distribution(X).quantile(q)
 
     def quantile_band(self, X: pd.DataFrame, q: ArrayLike, level: float = 0.95) -> tuple[NDArray, NDArray]:
         """How sure the atlas is of `quantile`: the lower and upper end of a confidence band, each (rows, quantiles)."""
-        rows, (model, members, width) = self._rows(X), self._ensemble(level)
-        mean, variance = model.moments(rows, [0, *members])[..., None]
-        centiles = mean + np.sqrt(variance) * self._residuals_at(q)
-        half = width * centiles[1:].std(0, ddof=1)
-        return self.family_.inverse(centiles[0] - half), self.family_.inverse(centiles[0] + half)
+        rows = self._rows(X)
+        check_between("The level of a band", level, 0, 1)
+        ensemble = self.model_.ensemble_distribution(rows)
+        return self.model_.distribution(rows).quantile_band(q, ensemble, level)
+
+    def extrapolated(self, X: pd.DataFrame) -> NDArray:
+        """Which rows have a covariate or position beyond the training range by more than a tenth of it."""
+        check_is_fitted(self)
+        return self.schema_.extrapolated(X)
 
     def impute(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of X with its empty covariates filled. Other cells stay as they are.
@@ -219,29 +222,34 @@ class Atlas(RegressorMixin, Saveable):
         To score a row, leave it unfilled: the default then widens its interval.
         """
         check_is_fitted(self)
-        rows = Schema(self.schema_.covariates, []).rows(X)
-        guesses, filled = self.model_.impute(rows.c), X.copy()
-        for column, guess in zip(self.schema_.covariates, guesses.T, strict=True):
-            if (empty := X[column.name].isna().to_numpy()).any():
-                filled[column.name] = fill(X[column.name], empty, column.decode(guess[rows.scan[empty]]))
+        rows = Schema(self.schema_.covariates, positions=[]).rows(X)
+        imputed = self.model_.impute(rows.c)
+        filled = X.copy()
+        for k, column in enumerate(self.schema_.covariates):
+            empty = X[column.name].isna().to_numpy()
+            if empty.any():
+                guesses = column.decode(imputed[rows.scan[empty], k])
+                filled[column.name] = fill(X[column.name], empty, guesses)
         return filled
 
     # One person over time
 
-    def _correlation(self, X0: pd.DataFrame, X1: pd.DataFrame, given: ArrayLike | None) -> tuple[NDArray, str]:
-        """The correlation of each pair of rows, and where it comes from."""
-        first, second = self._rows(X0), self._rows(X1)
-        if len(X0) != len(X1):
-            raise ValueError(f"Visits are paired row by row, but X0 has {len(X0)} rows and X1 has {len(X1)}.")
-        if not np.allclose(first.x[first.place], second.x[second.place], atol=1e-3):
-            raise ValueError("Visits are paired row by row, but some rows of X0 and X1 are at different positions.")
-        if given is not None:
-            if (np.abs(r := each_row(given, len(X1), "correlation")) > 1).any():
-                raise ValueError("correlation must lie between -1 and 1.")
-            return r, "the correlation between visits that was given"
-        if (learned := self.model_.visit_correlation(second.x)) is not None:
-            return learned[second.place], "the correlation between consecutive visits of the training subjects"
-        return np.ones(len(X1)), "the paper's rule that a person's centile stays fixed, so it has no width"
+    def _learned_correlation(self, rows: Rows) -> NDArray | None:
+        by_place = self.model_.visit_correlation(rows.x)
+        return None if by_place is None else by_place[rows.place]
+
+    def visit_correlation(self, X: pd.DataFrame) -> NDArray | None:
+        """The correlation of z-scores between consecutive visits at each row's position. None if none was learned."""
+        check_is_fitted(self)
+        rows = Schema(covariates=[], positions=self.schema_.positions).rows(X)
+        return self._learned_correlation(rows)
+
+    def _pair(self, X0: pd.DataFrame, X1: pd.DataFrame, correlation: ArrayLike | None) -> visits.Pair:
+        earlier = self._rows(X0)
+        later = self._rows(X1)
+        visits.check_paired(earlier, later)
+        r, source = visits.choose_correlation(correlation, self._learned_correlation(later), len(X1))
+        return visits.Pair(self.model_.distribution(earlier), self.model_.distribution(later), r, source)
 
     def individualize(
         self,
@@ -258,43 +266,34 @@ class Atlas(RegressorMixin, Saveable):
         upper end of the central interval of `level`. `.attrs` holds the mean "correlation" and what it "assumes".
         """
         check_between("level", level, 0, 1)
-        r, source = self._correlation(X0, X1, correlation)
-        if correlation is None and (r == 1).all() and isinstance(self.model_, LowRankModel):
+        pair = self._pair(X0, X1, correlation)
+        if correlation is None and self.model_.learns_visit_correlation and (pair.correlation == 1).all():
             warn(
-                f"Too few subjects had repeat visits. The interval assumes {source}; give correlation= for a real one."
+                f"Too few subjects had repeat visits. The interval assumes {pair.source}; "
+                "give correlation= for a real one."
             )
-        (mean, std), family = self._additive(self._rows(X1)), self.family_
-        centre, spread = r * self.z_score(X0, y0), np.sqrt(1 - r**2)
-        expected, variance = family.moments(mean, std, (centre, spread))
-        half = ndtri(0.5 + level / 2) * spread
-        lower, upper = (family.inverse(mean + std * family.residual(z)) for z in (centre - half, centre + half))
-        table = pd.DataFrame({"mean": expected, "std": np.sqrt(variance), "lower": lower, "upper": upper}, X1.index)
-        table.attrs = {"correlation": float(r.mean()), "assumes": source}
+        z_earlier = pair.earlier.z_score(response(y0, X0))
+        table = visits.forecast(pair.later, z_earlier, pair.correlation, level).set_axis(X1.index)
+        table.attrs = {"correlation": float(pair.correlation.mean()), "assumes": pair.source}
         return table
 
     def change_score(
         self, X0: pd.DataFrame, y0: ArrayLike, X1: pd.DataFrame, y1: ArrayLike, correlation: ArrayLike | None = None
     ) -> NDArray:
         """How surprising each later measurement is given the earlier one, as a z-score: (z1 - r z0) / sqrt(1 - r^2)."""
-        r, _ = self._correlation(X0, X1, correlation)
-        if (np.abs(r) == 1).any():
-            raise ValueError(
-                "With a correlation of 1 any change is impossible. Give correlation= below 1, or fit the default "
-                "architecture, with visit=, to subjects who have repeat visits."
-            )
-        return (self.z_score(X1, y1) - r * self.z_score(X0, y0)) / np.sqrt(1 - r**2)
+        pair = self._pair(X0, X1, correlation)
+        z_earlier = pair.earlier.z_score(response(y0, X0))
+        z_later = pair.later.z_score(response(y1, X1))
+        return visits.change_score(z_earlier, z_later, pair.correlation)
 
     # Reading the atlas
 
-    def _covariate(self, name: str, values: ArrayLike) -> tuple[int, pd.DataFrame, NDArray]:
-        """A covariate's number, and its values as a table and in the model's units."""
+    def _sweep(self, name: str, values: ArrayLike) -> effects.Sweep:
         check_is_fitted(self)
-        i, table = self.schema_.index(name), pd.DataFrame({name: np.ravel(values)})
-        if table.empty or table[name].isna().any():
-            raise ValueError(f"Give at least one value of {name!r}, and no empty ones.")
-        return i, table, encode([self.schema_.covariates[i]], table)[:, 0]
+        return effects.Sweep.of(self.schema_, name, values)
 
     def _places(self, at: Any) -> tuple[pd.DataFrame, NDArray]:
+        """Positions as a table, and in the model's units."""
         check_is_fitted(self)
         places = self.schema_.places(at)
         return places, encode(self.schema_.positions, places)
@@ -306,41 +305,22 @@ class Atlas(RegressorMixin, Saveable):
         differences from their average over the training scans, and `intercept` holds the rest. One row a value and
         position. `band`, a level such as 0.95, adds the lower and upper end of a confidence band for each.
         """
-        (i, table, c), (places, x) = self._covariate(name, values), self._places(at)
-        if (share := self.concurvity_[name]) > WORRYING:
+        sweep = self._sweep(name, values)
+        places, x = self._places(at)
+        if self.concurvity_[name] > WORRYING:
             warn(
-                f"The other covariates can imitate {share:.0%} of the curves of {name!r} (concurvity), so its separate "
-                "effect can't be trusted. Its marginal, and predictions, can."
+                f"The other covariates can imitate {self.concurvity_[name]:.0%} of the curves of {name!r} "
+                "(concurvity), so its separate effect can't be trusted. Its marginal, and predictions, can."
             )
-        column = self.schema_.covariates[i]
-
-        def centred(term: NDArray) -> NDArray:
-            return term[:, : len(c)] - (np.array(column.shares) @ term[:, len(c) :])[:, None]
-
-        mean, variance = centred(self.model_.term(i, np.r_[c, column.values], x))
-        results = {"mean": mean, "variance": variance}
         if band is not None:
-            model, members, width = self._ensemble(band)
-            halves = width * np.std([centred(model.term(i, np.r_[c, column.values], x, k)) for k in members], 0, ddof=1)
-            for key, half in zip(("mean", "variance"), halves, strict=True):
-                results |= {f"{key}_lower": results[key] - half, f"{key}_upper": results[key] + half}
-        return long_table(table, places, **results)
+            check_between("The level of a band", band, 0, 1)
+        return long_table(sweep.table, places, **effects.effect(self.model_, sweep, x, band))
 
     def intercept(self, at: Any = None) -> pd.DataFrame:
         """The mean and variance at each position to which the effects are added, on the scale of `family_`."""
         places, x = self._places(at)
-        columns = enumerate(self.schema_.covariates)
-        averages = (np.array(column.shares) @ self.model_.term(i, np.array(column.values), x) for i, column in columns)
-        mean, variance = sum(averages, self.model_.constant(x))
-        return long_table(places, mean=mean, variance=variance)
-
-    def _draws(self, i: int, c: NDArray, dependence: bool, normal: NDArray) -> NDArray:
-        """Covariates (values or 1, L, N) from numbers (L, N + 2). All values share those, which keeps curves smooth."""
-        if dependence:
-            return self.model_.draw(i, c, normal[None, :, :-1])
-        column = self.schema_.covariates[i]
-        anyone = np.array(column.values)[np.searchsorted(ndtri(np.cumsum(column.shares)[:-1]), normal[:, -1])]
-        return self.model_.draw(i, anyone, normal[:, None, :-1]).swapaxes(0, 1)
+        moments = effects.intercept(self.model_, self.schema_.covariates, x)
+        return long_table(places, mean=moments.mean, variance=moments.variance)
 
     def marginal(self, name: str, values: ArrayLike, at: Any = None, dependence: bool = True) -> pd.DataFrame:
         """The response, in its own units, among people of whom one covariate alone is known (Eq. 9 to 14).
@@ -349,18 +329,29 @@ class Atlas(RegressorMixin, Saveable):
         unconditional one. `std` squared is `expected_variance` plus `variance_of_mean`. The default architecture
         averages over fixed points, and the paper's over random ones.
         """
-        (i, table, c), (places, x) = self._covariate(name, values), self._places(at)
-        mean, expected, between = self.model_.marginal(i, c, self._draws(i, c, dependence, self.model_.points), x)
-        std = np.sqrt(expected + between)
-        return long_table(table, places, mean=mean, std=std, expected_variance=expected, variance_of_mean=between)
+        sweep = self._sweep(name, values)
+        places, x = self._places(at)
+        draws = effects.draw_covariates(self.model_, sweep, dependence, self.model_.integration_points)
+        marginal = self.model_.marginal(sweep.i, sweep.values, draws, x)
+        return long_table(
+            sweep.table,
+            places,
+            mean=marginal.mean,
+            std=np.sqrt(marginal.variance),
+            expected_variance=marginal.expected_variance,
+            variance_of_mean=marginal.variance_of_mean,
+        )
 
     def sample_covariates(self, name: str, value: Any, n: int = 1000, dependence: bool = True) -> pd.DataFrame:
         """Draw at random the covariates of `n` people who have this value of one covariate."""
         check_count("n", n)
-        i, _, c = self._covariate(name, [value])
-        normal = np.random.default_rng([self.design_["seed"], 1]).standard_normal((n, self.model_.points.shape[1]))
-        draws = zip(self.schema_.covariates, self._draws(i, c, dependence, normal)[0].T, strict=True)
-        return pd.DataFrame({column.name: column.decode(v) for column, v in draws}).assign(**{name: value})
+        sweep = self._sweep(name, [value])
+        generator = np.random.default_rng([self.seed_, SAMPLING_STREAM])
+        normal = generator.standard_normal((n, self.model_.integration_points.shape[1]))
+        (c,) = effects.draw_covariates(self.model_, sweep, dependence, normal)
+        people = pd.DataFrame({column.name: column.decode(c[:, k]) for k, column in enumerate(self.schema_.covariates)})
+        people[name] = value
+        return people
 
     def conditional(self, name: str, given: str, values: ArrayLike) -> pd.DataFrame:
         """p(c_k | c_i): one covariate's distribution at each value of another.
@@ -368,31 +359,47 @@ class Atlas(RegressorMixin, Saveable):
         For a number: its mean, std, and the lower and upper end of its central 95%. For a category: each level and
         its probability.
         """
-        i, table, c = self._covariate(given, values)
-        column = self.schema_.covariates[k := self.schema_.index(name)]
-        if k == i:
+        sweep = self._sweep(given, values)
+        k = self.schema_.index(name)
+        if k == sweep.i:
             raise ValueError(f"name and given must be two covariates, not both {name!r}.")
-        draws = self._draws(i, c, True, self.model_.points)[:, :, k]
+        column = self.schema_.covariates[k]
+        draws = effects.draw_covariates(self.model_, sweep, True, self.model_.integration_points)[:, :, k]
         if column.levels:
-            shares = (draws[:, :, None] == np.arange(column.width)).mean(1)
-            return long_table(table, pd.DataFrame({name: column.levels}), probability=shares)
+            probability = (draws[:, :, None] == np.arange(column.width)).mean(1)
+            return long_table(sweep.table, pd.DataFrame({name: column.levels}), probability=probability)
         draws = column.decode(draws)
-        lower, upper = np.quantile(draws, [0.025, 0.975], axis=1, method="nearest")
-        return long_table(table, mean=draws.mean(1), std=draws.std(1), lower=lower, upper=upper)
+        lower, upper = np.quantile(draws, CENTRAL_95, axis=1, method="nearest")
+        return long_table(sweep.table, mean=draws.mean(1), std=draws.std(1), lower=lower, upper=upper)
 
     # Saving
 
-    def _export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def _export(self) -> tuple[State, Tensors]:
         model, tensors = self.model_.export()
-        history = self.history_.reset_index().to_dict("list")
-        state = {"schema": asdict(self.schema_), "design": self.design_, "model": model, "history": history}
-        return state | {"concurvity": self.concurvity_.to_dict(), "metadata": self.metadata_}, tensors
+        state = {
+            "schema": self.schema_.export(),
+            "architecture": self.model_.name,
+            "model": model,
+            "seed": self.seed_,
+            "feature_names": self.feature_names_in_.tolist(),
+            "history": self.history_.reset_index().to_dict("list"),
+            "concurvity": self.concurvity_.to_dict(),
+            "metadata": self.metadata_,
+        }
+        return state, tensors
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
-        self.schema_ = Schema(**{role: [Column(**c) for c in columns] for role, columns in state["schema"].items()})
-        self.history_ = pd.DataFrame(state["history"]).set_index(next(iter(state["history"])))
-        self.design_, self.concurvity_ = state["design"], pd.Series(state["concurvity"], dtype=float)
+    def _restore(self, state: State, tensors: Tensors, device: torch.device) -> Self:
+        self.schema_ = Schema.restore(state["schema"])
+        architecture = fitting.ARCHITECTURES[state["architecture"]]
+        self.model_ = architecture.restore(self.schema_, state["model"], tensors, device)
+        self.seed_ = state["seed"]
+        self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
+        history = pd.DataFrame(state["history"])
+        self.history_ = history.set_index(history.columns[0])
+        self.concurvity_ = pd.Series(state["concurvity"], dtype=float)
         self.metadata_ = state["metadata"]
-        self.model_ = fitting.build(self.schema_, self.design_, device)
-        self.model_.restore(state["model"], tensors)
         return self
+
+    def _from_format_1(self, state: State, tensors: Tensors) -> tuple[State, Tensors]:
+        scan_keys = as_names(self.subject) + as_names(self.visit)
+        return format1.migrate(state, tensors, scan_keys)

@@ -12,8 +12,8 @@ from scipy.special import ndtr, ndtri
 
 from lucid import deviation, storage
 from lucid.atlas import Atlas
-from lucid.atlas.lowrank.screening import odd_covariates
 from lucid.atlas.schema import Schema
+from lucid.atlas.screening import odd_covariates
 from lucid.checks import listing, warn
 from lucid.data import Cohort
 from lucid.evaluation.verdict import calibration_verdict

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lucid.atlas.lowrank.bases import Basis
+from lucid.atlas.lowrank.priors import PenalisedBasis
 
 FOLDS, BLOCKS, VOTERS, JURORS = 10, 100, 500, 1000
 SIZES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # of an effect, in standard deviations of the response
@@ -133,17 +133,17 @@ class Regression:
     """
 
     def __init__(
-        self, basis: Basis, features: Tensor, centre: Tensor, loss: Loss, bumps: list[Tensor], panel: Panel
+        self, basis: PenalisedBasis, features: Tensor, centre: Tensor, loss: Loss, bumps: list[Tensor], panel: Panel
     ) -> None:
         self.basis, self.features, self.centre, self.loss = basis, features, centre, loss
         self.bumps, self.panel = bumps, panel
         self.bounded = torch.tensor(basis.bounded, device=panel.device)
-        self.sizes = np.tile([0.5, 0.2], (len(basis.splines), 1))  # of each covariate's trend and bends
+        self.sizes = np.tile([0.5, 0.2], (len(basis.columns), 1))  # of each covariate's trend and bends
         # The mean's trends share one size. Tuned one by one, the first of two dependent covariates would be shrunk
         # to nothing, with a band that looks sure of it.
         self.steps: list[tuple[int | slice, int]] = [(i, j) for i in range(len(self.sizes)) for j in (0, 1)]
         self.costs = VARIANCE_COSTS
-        if basis.splines and basis.splines[0].ramps:
+        if basis.columns and basis.are_ramps:
             self.steps, self.costs = [(slice(None), 0), *self.steps[1::2]], MEAN_COSTS
         self.local = [(min(1, len(bumps) - 1), 0.5, 0.1, 1.0)] if bumps else []  # bumps, strength, shape, share
 
@@ -176,7 +176,7 @@ class Regression:
         weights = solve(self.sizes[None], count)[0]
         if count > FOLDS + 1 and self.costs is MEAN_COSTS:
             # Shrunken effects all agree on zero, however few the people. Members are shrunk less, for honest bands.
-            floors = [(1, 1 if spline.column.levels else 0.1) for spline in self.basis.splines]
+            floors = [(1, 1 if column.levels else 0.1) for column in self.basis.columns]
             weights[FOLDS + 1 :] = solve(np.maximum(self.sizes, floors)[None], count)[0, FOLDS + 1 :]
         return weights
 
@@ -196,7 +196,7 @@ class Regression:
             priors.diagonal(dim1=1, dim2=2).add_(1e-9)
             return self._solve(self._equations(count, weighted @ averaging, weight @ averaging), priors, shared[:count])
 
-        if judge is not None and self.bumps and self.basis.splines:
+        if judge is not None and self.bumps and self.basis.columns:
             options = [(0.1, 0.003), (0.5, 0.01), (0.2, 0.03), (0.5, 0.1), (1.0, 0.3), (1.0, 1.0)]
             jury, candidates, losses = self.panel.jury, [], []
             features, truth, nats = (part[jury.jurors] for part in (self.features, target, judge))

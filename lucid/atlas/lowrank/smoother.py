@@ -4,16 +4,19 @@ The variance is fitted to held-out residuals. It therefore includes the error of
 new people keep a standard deviation of one however few the subjects are.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from lucid.atlas.lowrank.bases import Basis, Nodes
+from lucid.atlas.lowrank.features import Features
+from lucid.atlas.lowrank.nodes import Nodes, median_spacing
+from lucid.atlas.lowrank.priors import PenalisedBasis
 from lucid.atlas.lowrank.regression import FOLDS, Loss, Panel, Regression
 
 MIN_RETURNING = 5
@@ -39,30 +42,42 @@ def _of_scale(prediction: Tensor, target: Tensor) -> Tensor:
     return (target / prediction).add_(prediction.log())
 
 
-class Smoother:
-    """Fits responses at rows (scan, node). `features` are each scan's expected functions under both bases.
+def _kernels(nodes: Nodes) -> list[NDArray]:
+    """Gaussian kernels between the nodes, from wide to so narrow that they smooth nothing."""
+    if nodes.are_labels:
+        return [np.eye(len(nodes))]
+    distance = cdist(*[nodes.in_one_unit(nodes.points)] * 2)
+    widths = np.geomspace(distance.max() / 4, max(median_spacing(distance), distance.max() / 2000) / 5, 9)
+    return [np.exp(-np.minimum(0.5 * (distance / width) ** 2, 200)) for width in widths]
 
-    `doubt` maps the mean's weights (nodes, R) to the variance (scans, nodes) that empty covariates add.
-    """
+
+class Smoother:
+    """Fits responses at rows (scan, node). `features` are each scan's expected functions under both bases."""
 
     def __init__(
         self,
-        bases: tuple[Basis, Basis],
-        features: tuple[NDArray, NDArray],
-        doubt: Callable[[NDArray], NDArray],
+        bases: tuple[PenalisedBasis, PenalisedBasis],
+        features: Features,
         nodes: Nodes,
         cell: NDArray,
         panel: Panel,
     ) -> None:
-        self.panel, self.doubt, self.cell, self.labels = panel, doubt, cell, nodes.labels
-        self.a, self.h = map(panel.tensor, features)
+        self.panel, self.nodes, self.cell, self.labels = panel, nodes, cell, nodes.are_labels
+        self.a, self.h, self.unknown = panel.tensor(features.mean), panel.tensor(features.variance), features.unknown
         self.shape = len(self.a), len(nodes)
         self.count = self._total(None)
         self.worth = self.count * panel.worth[:, None] / self.count.mean()
-        self.kernels, bumps = ([panel.tensor(matrix) for matrix in part] for part in (nodes.kernels(), nodes.bumps()))
-        flat = torch.full_like(self.h[0], (1 - FLOOR) / (len(bases[1].splines) + 1))
+        self.kernels, bumps = ([panel.tensor(matrix) for matrix in part] for part in (_kernels(nodes), nodes.bumps()))
+        flat = torch.full_like(self.h[0], (1 - FLOOR) / (len(bases[1].columns) + 1))
         self.mean = Regression(bases[0], self.a, 0 * self.a[0], _squared, bumps, panel)
         self.variance = Regression(bases[1], self.h, flat, lambda v, t: _of_scale(v + FLOOR, t + FLOOR), bumps, panel)
+
+    def _variance_of_mean(self, weights: NDArray) -> NDArray:
+        """The variance (scans, nodes) that empty covariates add, for the mean's weights (nodes, R)."""
+        grid = np.zeros(self.shape)
+        for scan, unknown in self.unknown.items():
+            grid[scan] = unknown.variance_of_mean(weights)
+        return grid
 
     def _total(self, values: NDArray | None) -> Tensor:
         return self.panel.tensor(np.bincount(self.cell, values, np.prod(self.shape)).reshape(self.shape))
@@ -125,7 +140,7 @@ class Smoother:
             mean[:, :, 0] += bases
             base, held = bases[FOLDS], held + bases[panel.fold]
 
-            extra = panel.tensor(self.doubt(mean[FOLDS].cpu().numpy())) / scale**2
+            extra = panel.tensor(self._variance_of_mean(mean[FOLDS].cpu().numpy())) / scale**2
             squares = ((cells - held).square() + within) / scale**2
             if not turn:
                 level = self._average(squares, _of_scale).clamp(min=1e-12)
