@@ -49,7 +49,7 @@ class Design:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         """The reverse of `dataclasses.asdict`."""
-        stages = {"coarse": Stage(**fields["coarse"]), "fine": Stage(**fields["fine"])}
+        stages: dict[str, Any] = {"coarse": Stage(**fields["coarse"]), "fine": Stage(**fields["fine"])}
         return cls(**fields | stages)
 
 
@@ -66,6 +66,7 @@ def _stage(spacing: NDArray, n_inputs: int, width: int, relative_channels: Seque
         "num_res_units": 2,
         "act": "prelu",
         "norm": "batch",
+        "bias": True,
         "adn_ordering": "NDA",
     }
     return Stage(spacing.tolist(), unet)

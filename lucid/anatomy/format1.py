@@ -12,6 +12,7 @@ UNET = {
     "num_res_units": 2,
     "act": "prelu",
     "norm": "batch",
+    "bias": True,
     "adn_ordering": "NDA",
 }
 PREDICTION = {

@@ -15,15 +15,15 @@ from lucid.surfaces import to_voxels, to_world
 from lucid.volumes import voxel_spacing
 
 # Dead ends. Speeds are shares of the mean speed through the same level set.
-SLOW = 0.25  # a dead end is a region that is slower than this,
-STILL = 0.005  # in which more than a third of the voxels are slower than this,
-STILL_ONE_IN = 3
-MAX_RECESS_VOXELS = 27  # and which is larger than a cube of three voxels a side
+SLOW = 0.25  # a dead end is a connected region that is slower than this
+STILL = 0.005  # a voxel that is slower than this is still
+STILL_ONE_IN = 3  # in a dead end, more than one voxel in this many is still
+MAX_RECESS_VOXELS = 27  # a slow region of up to 3 x 3 x 3 voxels is roughness of the wall, and stays
 END_ZONE_RADII = 1.5  # none is sought this near an end: beyond the end points all is still
 
 # Cuts
 SEARCH_RADII = 4  # a cut spans the voxels within this many radii along the tube, or as many thick slices
-MARGIN_SLICES = 2  # and a margin of this many thick slices, which holds the blurred rim
+MARGIN_SLICES = 2  # a cut has a margin of this many thick slices, which holds the blurred rim
 PIXEL_SIZE = 0.6  # of the plane, as a share of the finest spacing, so that each voxel is sampled more than once
 CORE_OCCUPANCY = 0.3  # pixels that are fuller than this form the pieces, and the others their rims
 MIN_PIECE_FLUX = 0.005  # a piece that carries less of the flow, or carries it backwards, is passed over

@@ -182,9 +182,10 @@ def measure_folder(
         n_jobs: How many cases joblib measures at once.
     """
     cases, unread = _read_cases(masks, landmarks)
+    target_depths = None
     if depths is not None:
-        depths = pd.Series(depths, dtype=float).sort_values()
-        names = list(depths.index)
+        target_depths = pd.Series(depths, dtype=float).sort_values()
+        names = list(target_depths.index)
     elif order is not None:
         names = list(order)
     else:
@@ -193,6 +194,6 @@ def measure_folder(
     measured, unmeasured = _measure_cases(cases, names, pictures, n_jobs)
     failed = dict(sorted((unread | unmeasured).items()))
     _report_failures(failed, len(measured), masks)
-    if depths is None:
-        depths = mean_depths([case.distances for case in measured.values()], names)
-    return Profiles(_registered_table(measured, depths, n_depths), depths, failed)
+    if target_depths is None:
+        target_depths = mean_depths([case.distances for case in measured.values()], names)
+    return Profiles(_registered_table(measured, target_depths, n_depths), target_depths, failed)

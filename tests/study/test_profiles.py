@@ -1,13 +1,11 @@
 """From a folder of masks and landmark files to registered profiles."""
 
-import json
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from lucid.data import read_landmarks, simulate_airway_ct, write_image
+from lucid.data import simulate_airway_ct, write_image
 from lucid.study.profiles import measure_folder
 
 
@@ -48,7 +46,7 @@ def bar(tmp_path):
 def test_the_ends_and_the_order_can_be_given(bar):
     result = measure_folder(bar, bar, order=["a", "b", "c"], n_depths=11)
     assert result.depths.to_dict() == pytest.approx({"a": 0, "b": 0.5, "c": 1}, abs=1e-3)
-    assert_allclose(result.table["distance_mm"], np.arange(-1, 24, 3)[-len(result.table) :], atol=0.3)
+    assert_allclose(result.table["distance_mm"], np.arange(-1, 24, 3), atol=0.3)
     assert result.table["area_mm2"].median() == pytest.approx(25, rel=0.03)
 
 
@@ -58,33 +56,3 @@ def test_a_picture_that_cannot_be_written_leaves_no_figure_open(bar):
     with pytest.raises(ValueError, match="bar: .* is a folder"):
         measure_folder(bar, bar, order=["a", "b", "c"], pictures=bar / "pictures")
     assert plt.get_fignums() == figures
-
-
-SLICER = {
-    "markups": [
-        {
-            "coordinateSystem": "LPS",
-            "controlPoints": [
-                {"label": "tip", "position": [-1.5, -2, 3]},
-                {"label": "skipped", "position": "", "positionStatus": "missing"},
-            ],
-        }
-    ]
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("a.csv", "landmark,x_ras_mm,y_ras_mm,z_ras_mm\ntip,1.5,2,3\nskipped,,,\n"),
-        ("a.csv", "Name;X;Y;Z\ntip;1,5;2;3\n"),
-        ("a.csv", "label,l,p,s,defined,selected\ntip,-1.5,-2,3,1,1\nskipped,0,0,0,0,1\n"),
-        ("a.csv", "name,x,y,z,coordinateSystem\ntip,-1.5,-2,3,LPS\n"),
-        ("a.fcsv", "# CoordinateSystem = LPS\n1,-1.5,-2,3,0,0,0,1,1,1,0,tip,,\n"),
-        ("a.fcsv", "# CoordinateSystem = 0\n1,1.5,2,3,0,0,0,1,1,1,0,tip,,\n"),
-        ("a.mrk.json", json.dumps(SLICER)),
-    ],
-)
-def test_landmark_files(name, text, tmp_path):
-    (tmp_path / name).write_text(text)
-    assert read_landmarks(tmp_path / name).T.to_dict("list") == {"tip": [1.5, 2, 3]}

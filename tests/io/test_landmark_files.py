@@ -1,0 +1,36 @@
+"""One landmark, in each kind of file that can hold it."""
+
+import json
+
+import pytest
+
+from lucid.data import read_landmarks
+
+SLICER = {
+    "markups": [
+        {
+            "coordinateSystem": "LPS",
+            "controlPoints": [
+                {"label": "tip", "position": [-1.5, -2, 3]},
+                {"label": "skipped", "position": "", "positionStatus": "missing"},
+            ],
+        }
+    ]
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "landmark,x_ras_mm,y_ras_mm,z_ras_mm\ntip,1.5,2,3\nskipped,,,\n"),
+        ("a.csv", "Name;X;Y;Z\ntip;1,5;2;3\n"),
+        ("a.csv", "label,l,p,s,defined,selected\ntip,-1.5,-2,3,1,1\nskipped,0,0,0,0,1\n"),
+        ("a.csv", "name,x,y,z,coordinateSystem\ntip,-1.5,-2,3,LPS\n"),
+        ("a.fcsv", "# CoordinateSystem = LPS\n1,-1.5,-2,3,0,0,0,1,1,1,0,tip,,\n"),
+        ("a.fcsv", "# CoordinateSystem = 0\n1,1.5,2,3,0,0,0,1,1,1,0,tip,,\n"),
+        ("a.mrk.json", json.dumps(SLICER)),
+    ],
+)
+def test_landmark_files(name, text, tmp_path):
+    (tmp_path / name).write_text(text)
+    assert read_landmarks(tmp_path / name).T.to_dict("list") == {"tip": [1.5, 2, 3]}
