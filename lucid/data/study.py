@@ -1,4 +1,4 @@
-"""Forwards released names, which now live in `lucid.study.settings`."""
+"""Forwards released names, which live in `lucid.study.settings`."""
 
 from lucid.study.settings import Study, shipped_study
 

@@ -1,149 +1,49 @@
-"""A normative study from end to end: check the data, fit or open an atlas, score everyone, and judge the result."""
+"""The analysis of a study: fit or adapt an atlas, score everyone, and check the atlas on the healthy people."""
 
+import copy
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
-from lucid import deviation, storage
-from lucid.atlas import Atlas
-from lucid.atlas.schema import Schema
-from lucid.atlas.screening import odd_covariates
-from lucid.checks import listing, warn
-from lucid.data import Cohort
+from lucid.atlas.estimator import Atlas
+from lucid.data.cohort import Cohort
 from lucid.evaluation.verdict import calibration_verdict
 from lucid.splits import subject_folds
-from lucid.study.reading import StudyData, read_study
-from lucid.study.settings import Study
+from lucid.study import scoring
+from lucid.study.checks import Prepared
+from lucid.study.notes import collect_notes, without_repeats
+from lucid.study.reading import StudyData
+from lucid.study.reading.rows import PATIENT, REFERENCE
 
-MIN_REFERENCE, MIN_CONTROLS, MIN_IN_GROUP = 15, 7, 3  # people; enough for every fold's fit
-MIN_AT_LABEL = 8
+# An atlas of few people suffers from each one that is held back, and one of many takes long to fit.
+FOLDS_FOR_FEW = 10
+FOLDS_FOR_MANY = 5
+MANY_PEOPLE = 200
 
+IMPLAUSIBLE_Z = 10  # further out, a wrong unit or a slip of the pen is likelier than an illness
 
-@contextmanager
-def collecting(notes: list[str]) -> Iterator[None]:
-    """Turn lucid's warnings into notes for the report."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        yield
-    said = (str(own.message) for own in caught or () if own.category is UserWarning)
-    notes += [note for note in dict.fromkeys(said) if note not in notes]
-
-
-@dataclass(frozen=True, repr=False)
-class Prepared:
-    """Data that have passed every check that needs no fit, the saved atlas if there is one, and what was noticed."""
-
-    data: StudyData
-    saved: Atlas | None
-    notes: list[str]
-
-
-def _open_saved(study: Study) -> Atlas:
-    atlas = storage.load(str(study.saved_atlas), {"Atlas": Atlas}, "cpu")
-    own = {"response": atlas.metadata_.get("response", study.response), "position": atlas.position}
-    for name, value in (own | {"covariates": atlas.schema_.names}).items():
-        if (given := sorted(study.covariates) if name == "covariates" else getattr(study, name)) != value:
-            raise ValueError(f"The saved atlas has the {name} {value!r}, but the study gives {given!r}.")
-    for name in ("only", "units"):
-        if atlas.metadata_.get(name, given := getattr(study, name)) != given:
-            warn(f"The saved atlas was made with {name}: {atlas.metadata_[name]}, and this study has {given}.")
-    return atlas.set_params(subject=study.subject or "subject")
-
-
-def _without_rare_groups(data: StudyData) -> None:
-    """Cross-validation can't learn a category or a label from the one or two people who have it."""
-    table, reference = data.everyone.table, data.group("reference")
-    for name in (name for name in (*reference.covariates, reference.position) if name):
-        if table[name].dtype.kind in "if":
-            continue
-        people = reference.table.groupby(name)[reference.subject].nunique()
-        least = MIN_AT_LABEL if name == reference.position else MIN_IN_GROUP
-        if len(people) <= 100 + 1900 * (name == reference.position) and (rare := people.index[people < least]).size:
-            rows = table[name].isin(rare)
-            if name == reference.position:
-                data.about.loc[rows, "left_out"] = f"fewer than {least} reference people at this {name}"
-            else:
-                warn(f"{name!r} is {listing(rare)} in fewer than {least} reference people, and is treated as unknown.")
-                table[name] = table[name].mask(rows)
-
-
-def _without_odd_covariates(data: StudyData, schema: Schema) -> None:
-    """Empty the reference's covariates that the fit would take for mistyped, so that they aren't scored either."""
-    reference, table = data.group("reference"), data.everyone.table
-    rows = schema.rows(reference.X, reference.subject, reference.visit, fitting=True)
-    for name, odd in zip(schema.names, odd_covariates(schema, rows).T, strict=True):
-        if (cells := reference.table.index[odd[rows.scan]]).size:
-            warn(
-                f"{name!r} is {listing(table[name][cells].unique())} in row "
-                f"{listing(data.about['file_row'][cells].unique())}. That looks mistyped, and is treated as unknown."
-            )
-            table[name] = table[name].mask(table.index.isin(cells))
-
-
-def prepare(study: Study, monotonic: Mapping[str, int] | None = None) -> Prepared:
-    """Read a study, and raise now whatever would stop it later."""
-    with collecting(notes := []):  # type: ignore[var-annotated]
-        saved = _open_saved(study) if study.saved_atlas else None
-        known = [*saved.schema_.covariates, *saved.schema_.positions] if saved else []
-        data = read_study(study, {column.name: bool(column.levels) for column in known})
-        for column in (column for column in known if column.levels):
-            spelt, table = {str(level).casefold(): level for level in column.levels or ()}, data.everyone.table
-            table[column.name] = table[column.name].map(lambda v, to=spelt: to.get(str(v).casefold(), v))
-        if not saved:
-            _without_rare_groups(data)
-    reference, patients = data.group("reference"), data.group("patient")
-    people, least = reference.table[reference.subject].nunique(), MIN_CONTROLS if saved else MIN_REFERENCE
-    if people < least and (study.controls or not saved):
-        raise ValueError(
-            f"There are {people} healthy people with a {study.response!r}, and at least {least} are needed."
-        )
-    if study.patients and not len(patients.table):
-        raise ValueError(f"No row of {study.patients} has a {study.response!r} to score.")
-    position = [study.position] if study.position else []
-    schema = saved.schema_ if saved else Schema.learn(reference.X, position, reference.subject, study.visit, [])
-    if not saved:
-        with collecting(notes):
-            _without_odd_covariates(data, schema)
-    schema.directions(monotonic, "monotonic")
-    with warnings.catch_warnings(action="ignore"):
-        for part in (part for part in (reference, patients) if len(part.table)):
-            schema.rows(part.X)
-    return Prepared(data, saved, notes)
-
-
-def _row_scores(atlas: Atlas, cohort: Cohort, correlation: float | None) -> pd.DataFrame:
-    """The expected range and the z-score of each row, and its change score against that person's previous visit."""
-    X, y = cohort.X, cohort.y
-    scores = pd.DataFrame(atlas.quantile(X, [0.025, 0.5, 0.975]), X.index, ["lower_limit", "median", "upper_limit"])
-    scores["z_score"] = atlas.z_score(X, y)
-    scores["extrapolated"] = np.any(
-        [
-            column.outside(column.encode(X[column.name]))
-            for column in atlas.schema_.covariates + atlas.schema_.positions
-        ],
-        axis=0,
-    )
-    keys = [X[name] for name in (cohort.subject, cohort.position) if name]
-    before = X.sort_values(cohort.scan_keys).index.to_series().groupby(keys).shift().dropna().astype(int)
-    if len(before) and (
-        correlation is not None or atlas.model_.visit_correlation(np.zeros((1, len(keys) - 1))) is not None
-    ):
-        pairs = X.loc[before], y[before], X.loc[before.index], y[before.index]
-        with warnings.catch_warnings(action="ignore"):  # these rows were counted above
-            scores["change_score"] = pd.Series(atlas.change_score(*pairs, correlation), before.index)
-    elif len(before):
-        warn("There are no change scores, since too few reference people came back. Set correlation to get them.")
-    return scores
+NO_SAVED_VERDICT = ["Unchecked", "It was saved without a record of its calibration."]
+OTHER_SITES = "That holds at the site where the atlas was made. At another, give controls."
 
 
 @dataclass(frozen=True, repr=False)
 class Analysis:
-    """`scores` has a row for each of the data's, and `scans` one for each scan, the most deviant first."""
+    """The results of a study.
+
+    Attributes:
+        data: What was read. Its `about` also has the number of each row's scan.
+        atlas: The atlas that scored the patients. Its `metadata_` holds what a later study needs.
+        scores: A row for each of the data's.
+        scans: A row for each scan, the most deviant first.
+        coverage: The calibration in each group of healthy people. It is empty if there are none.
+        verdict: Whether to trust the atlas: a headline, and then the reasons.
+        notes: What the user should check.
+    """
 
     data: StudyData
     atlas: Atlas
@@ -154,33 +54,22 @@ class Analysis:
     notes: list[str]
 
     def table(self) -> pd.DataFrame:
-        """The user's columns and the scores, in the files' order."""
-        own, about = self.data.everyone, self.data.about
-        given = own.X.assign(**{own.response: own.y}, **({own.visit: about["visit"]} if own.visit else {}))
-        ours = self.scores.join(about.drop(columns=["visit", "scan"]))
-        return given.join(ours.rename(columns={name: f"{name}_lucid" for name in given}))
+        """The user's columns and the scores, in the files' order. A name of ours that the user has too gets _lucid."""
+        cohort = self.data.everyone
+        about = self.data.about
+        given = cohort.table[[*cohort.X, cohort.response]].copy()
+        if cohort.visit:
+            given[cohort.visit] = about["visit"]
+        results = self.scores.join(about.drop(columns=["visit", "scan"]))
+        return given.join(results, rsuffix="_lucid")
 
 
-def _scans(data: StudyData, z: pd.Series, atlas: Atlas) -> pd.DataFrame:
-    """Each scan's overall score and where it is worst. The reference's are kept in the atlas, to judge others by."""
-    cohort, about = data.everyone[z.notna()], data.about[z.notna()]
-    scan = cohort.table.groupby([about["file"], about["role"], *(cohort.table[k] for k in cohort.scan_keys)]).ngroup()
-    overall, worst = deviation.overall_score(z.dropna(), scan), z.dropna().abs().groupby(scan, sort=False).idxmax()
-    scans = about.loc[worst, ["role"]].assign(id=cohort.table[cohort.subject], visit=about["visit"], scan=worst.index)
-    scans = scans.assign(overall_score=np.asarray(overall), worst_z=z)
-    scans["worst_at"] = cohort.table[cohort.position] if cohort.position else None
-    # A person's scans are alike, so each person gives one normal score: that of their first scan.
-    healthy = scans["role"] == "reference"
-    normal = scans[healthy].sort_values("scan").groupby("id")["overall_score"].first().round(4)
-    if local := len(normal) >= 19 or not data.study.saved_atlas:
-        atlas.metadata_["normal_scores"] = np.sort(normal).tolist()
-    if known := atlas.metadata_.get("normal_scores"):
-        # A healthy person is ranked among the others, without their own score.
-        score, own = scans["overall_score"].round(4), healthy & local
-        as_high = deviation.p_value(score, known) * (len(known) + 1) - (own & (scans["id"].map(normal) >= score))
-        scans["p_value"] = as_high / (len(known) + 1 - own)
-    data.about["scan"] = scan
-    return scans.dropna(axis=1, how="all").sort_values("overall_score", ascending=False, kind="stable")
+class _Scored(NamedTuple):
+    """The atlas of all the healthy people, the scores of all rows, and what was noticed on the way."""
+
+    atlas: Atlas
+    scores: pd.DataFrame
+    notes: list[str]
 
 
 def analyse(prepared: Prepared, settings: Mapping[str, Any] | None = None) -> Analysis:
@@ -188,49 +77,107 @@ def analyse(prepared: Prepared, settings: Mapping[str, Any] | None = None) -> An
 
     Reference people and controls are scored by an atlas that was made without them.
     """
-    data, saved, notes, study = prepared.data, prepared.saved, list(prepared.notes), prepared.data.study
-    reference, patients, parts = data.group("reference"), data.group("patient"), []
+    data = prepared.data
+    study = data.study
+    reference = data.group(REFERENCE)
+    atlas, scores, scoring_notes = _score_everyone(prepared, settings or {})
+    z = scores["z_score"]
 
-    def learn(cohort: Cohort) -> Atlas:
-        X = cohort.X.set_axis(data.about["file_row"][cohort.table.index])  # so that warnings name the file's rows
-        fit = saved.adapt if saved else Atlas(**cohort.roles, **settings or {}).fit
-        return fit(X, cohort.y.to_numpy())
+    notes = [*prepared.notes, *scoring_notes, *_implausible_values(z, study.response)]
+    if prepared.saved and study.controls:
+        notes.append(_before_adapting(prepared.saved, reference))
 
-    with collecting(notes):
-        atlas = learn(reference) if len(reference.table) or not saved else saved
-        parts += [_row_scores(atlas, patients, study.correlation)] if len(patients.table) else []
-    ids = reference.table[reference.subject]
-    folds = subject_folds(ids, 10 if ids.nunique() < 200 else 5)
-    with collecting(repeated := []):  # type: ignore[var-annotated]
-        parts += [
-            _row_scores(learn(reference[folds != k]), reference[folds == k], study.correlation) for k in set(folds)
-        ]
-    notes += [note for note in repeated if "change scores" in note and note not in notes]
-    scores = pd.concat(parts).reindex(data.about.index)
-    z, edge = scores["z_score"], ndtri(0.975)
-    scores["extrapolated"] = scores["extrapolated"].map({True: "yes", False: "no"})
-    scores.insert(4, "centile", 100 * ndtr(z))
-    scores.insert(5, "out_of_range", np.select([z < -edge, z > edge, z.notna()], ["low", "high", "no"], ""))
-    if wild := int((z.abs() > 10).sum()):
-        notes.append(
-            f"{wild:,} values lie over ten standard deviations out. Check them, and the units of {study.response}."
-        )
-    if saved and len(ids):
-        with warnings.catch_warnings(action="ignore"):
-            before = saved.z_score(reference.X, reference.y)
-        notes.append(
-            f"Before adapting, the controls' z-scores had mean {before.mean():z.2f} and SD {before.std():.2f}."
-        )
-    scans, coverage = _scans(data, z, atlas), pd.DataFrame()
-    if len(ids):
-        checked = calibration_verdict(reference, z[ids.index])
-        coverage = checked.coverage
-        verdict = [checked.headline, *checked.reasons]
+    scan_numbers = scoring.number_scans(data, z)
+    scans = scoring.score_scans(data, z, scan_numbers)
+    metadata = dict(atlas.metadata_)
+    contributors = scoring.first_healthy_scores(scans)
+    if prepared.saved and len(contributors) < scoring.MIN_NORMAL_SCORES:
+        contributors = {}  # too few controls to rank anyone among, so the saved scores stay
     else:
-        first, *rest = atlas.metadata_.get(
-            "verdict", ["Unchecked", "It was saved without a record of its calibration."]
-        )
-        verdict = [first, *rest, "That holds at the site where the atlas was made. At another, give controls."]
-    atlas.metadata_ |= {"response": study.response, "only": study.only, "units": study.units}
-    atlas.metadata_["verdict"] = verdict if len(ids) else atlas.metadata_.get("verdict", verdict)
-    return Analysis(data, atlas, scores, scans, coverage, verdict, notes)
+        metadata["normal_scores"] = sorted(contributors.values())
+    if metadata.get("normal_scores"):
+        scans = scans.assign(p_value=scoring.p_values(scans, metadata["normal_scores"], contributors))
+
+    coverage, verdict = _calibration(reference, z, metadata.get("verdict", NO_SAVED_VERDICT))
+    metadata |= {"response": study.response, "only": study.only, "units": study.units}
+    if not reference.table.empty or "verdict" not in metadata:
+        metadata["verdict"] = verdict
+    atlas.metadata_ = metadata
+
+    numbered = replace(data, about=data.about.assign(scan=scan_numbers))
+    return Analysis(numbered, atlas, scores, _ranked(scans), coverage, verdict, without_repeats(notes))
+
+
+def _score_everyone(prepared: Prepared, settings: Mapping[str, Any]) -> _Scored:
+    data = prepared.data
+    correlation = data.study.correlation
+    reference = data.group(REFERENCE)
+    patients = data.group(PATIENT)
+    learn = partial(_learn, prepared, settings)
+
+    parts = []
+    with collect_notes() as notes:
+        atlas = learn(reference)
+        if not patients.table.empty:
+            parts.append(scoring.score_rows(atlas, patients, correlation))
+    with collect_notes() as fold_notes:
+        parts.extend(_held_out_scores(learn, reference, correlation))
+    # The folds' other warnings repeat those of the whole fit, or are about people who were held back.
+    if scoring.NO_CHANGE_SCORES in fold_notes:
+        notes.append(scoring.NO_CHANGE_SCORES)
+
+    scores = pd.concat(parts).reindex(data.about.index)
+    return _Scored(atlas, scoring.for_readers(scores), notes)
+
+
+def _learn(prepared: Prepared, settings: Mapping[str, Any], healthy: Cohort) -> Atlas:
+    """A new atlas: fitted to these people, or the saved one adapted to them, or a copy of it if there are none."""
+    file_rows = prepared.data.about["file_row"][healthy.table.index]
+    X = healthy.X.set_axis(file_rows)  # so that warnings name the file's rows
+    y = healthy.y.to_numpy()
+    if prepared.saved is None:
+        return Atlas(**healthy.roles, **settings).fit(X, y)
+    if healthy.table.empty:
+        return copy.deepcopy(prepared.saved)
+    return prepared.saved.adapt(X, y)
+
+
+def _held_out_scores(
+    learn: Callable[[Cohort], Atlas], reference: Cohort, correlation: float | None
+) -> list[pd.DataFrame]:
+    """The scores of each fold of the healthy people, by an atlas that was learned from the other folds."""
+    ids = reference.table[reference.subject]
+    n_folds = FOLDS_FOR_FEW if ids.nunique() < MANY_PEOPLE else FOLDS_FOR_MANY
+    folds = subject_folds(ids, n_folds)
+    parts = []
+    for fold in np.unique(folds):
+        atlas = learn(reference[folds != fold])
+        parts.append(scoring.score_rows(atlas, reference[folds == fold], correlation))
+    return parts
+
+
+def _implausible_values(z: pd.Series, response: str) -> list[str]:
+    count = int((z.abs() > IMPLAUSIBLE_Z).sum())
+    if not count:
+        return []
+    return [f"{count:,} values lie over ten standard deviations out. Check them, and the units of {response}."]
+
+
+def _before_adapting(saved: Atlas, controls: Cohort) -> str:
+    """A note on how far the new site is from the atlas's own."""
+    with warnings.catch_warnings(action="ignore"):  # adapting has warned of these rows
+        z = saved.z_score(controls.X, controls.y)
+    return f"Before adapting, the controls' z-scores had mean {z.mean():z.2f} and SD {z.std():.2f}."
+
+
+def _calibration(reference: Cohort, z: pd.Series, saved_verdict: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The coverage by group and the verdict. Without healthy people, only the saved verdict can be repeated."""
+    if reference.table.empty:
+        return pd.DataFrame(), [*saved_verdict, OTHER_SITES]
+    verdict = calibration_verdict(reference, z[reference.table.index])
+    return verdict.coverage, [verdict.headline, *verdict.reasons]
+
+
+def _ranked(scans: pd.DataFrame) -> pd.DataFrame:
+    """The most deviant scan first, without the columns that don't apply to this study."""
+    return scans.dropna(axis=1, how="all").sort_values("overall_score", ascending=False, kind="stable")

@@ -1,5 +1,6 @@
-"""Forwards released names, which now live in `lucid.study.analysis`."""
+"""Forwards released names, which live in `lucid.study.checks` and `lucid.study.analysis`."""
 
-from lucid.study.analysis import Analysis, Prepared, analyse, prepare
+from lucid.study.analysis import Analysis, analyse
+from lucid.study.checks import Prepared, prepare
 
 __all__ = ["Analysis", "Prepared", "analyse", "prepare"]

@@ -1,4 +1,4 @@
-"""Forwards released names, which now live in `lucid.study.report`."""
+"""Forwards released names, which live in `lucid.study.report`."""
 
 from lucid.study.report import write_report
 

@@ -1,0 +1,84 @@
+"""The folder of a study's results: the record of a run, and which files a new run may replace."""
+
+import hashlib
+import json
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from lucid.study.reading.files import locate
+from lucid.study.settings import Study
+from lucid.version import __version__
+
+REPORT = "report.html"
+SCORES = "scores.csv"
+OVERALL_SCORES = "overall_scores.csv"
+CENTILES = "centiles.csv"
+ATLAS = "atlas.safetensors"
+SUMMARY = "summary.txt"
+RESULTS = (REPORT, SCORES, OVERALL_SCORES, CENTILES, ATLAS, SUMMARY)
+RECORD = "record.json"
+
+STUDY_NOTEBOOK = "11_your_own_data"  # it writes the same results, with a record that has no checksums
+PACKAGES = ("torch", "numpy", "pandas", "scipy", "scikit-learn", "monotonicnetworks")  # the numbers depend on these
+
+
+def write_record(folder: Path, parameters: dict[str, Any], device: str) -> None:
+    """Record how the results in a folder were made, with their checksums, by which a later run knows them."""
+    versions = {"lucid": __version__, "python": platform.python_version()}
+    record = {
+        "parameters": parameters,
+        "device": device,
+        "versions": versions | {package: version(package) for package in PACKAGES},
+        "sha256": {name: _checksum(folder / name) for name in RESULTS},
+    }
+    (folder / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+
+
+def check_replaceable(folder: Path, study: Study) -> None:
+    """Refuse to replace a file that the study reads, or one that is not an earlier run's result."""
+    present = [folder / name for name in (*RESULTS, RECORD) if os.path.lexists(folder / name)]
+    inputs = _input_paths(study)
+    for path in present:
+        if path.exists() and any(path.samefile(source) for source in inputs):
+            raise ValueError(f"The results would replace {path}, which this study reads. Choose another folder.")
+    record = _read_record(folder)
+    for path in present:
+        if record is None or not _is_recorded(path, record):
+            raise ValueError(
+                f"{path} was not written by lucid for a study, or has been changed since. "
+                "Move it, or choose another folder."
+            )
+
+
+def _input_paths(study: Study) -> list[Path]:
+    """The files that the settings name, as far as they exist."""
+    files = [study.table, study.patients, study.controls, study.saved_atlas, *study.subjects]
+    paths = [locate(file).path for file in files if file]
+    return [path for path in paths if path.exists()]
+
+
+def _read_record(folder: Path) -> dict[str, Any] | None:
+    """The folder's record, if a study or the study's notebook wrote it."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        is_by_lucid = "lucid" in record["versions"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    is_of_study = isinstance(record.get("sha256"), dict) or record.get("notebook") == STUDY_NOTEBOOK
+    return record if is_by_lucid and is_of_study else None
+
+
+def _is_recorded(path: Path, record: dict[str, Any]) -> bool:
+    if not path.is_file():
+        return False
+    if path.name == RECORD or "sha256" not in record:
+        return True
+    return record["sha256"].get(path.name) == _checksum(path)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
