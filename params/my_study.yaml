@@ -1,4 +1,5 @@
-# Your own table. Copy this file, name your files and columns, and run: lucid run 11 -f my_study.yaml
+# Your own table. Copy this file, name your files and columns, and run: lucid report -f my_study.yaml
+# With `lucid run 11` in place of `lucid report`, you also get the notebook that explains each step.
 # Remove the # before a line to use it, and keep the indentation. docs/your-data.md explains each setting.
 notebooks: ["11"]
 study:
@@ -19,7 +20,7 @@ study:
   # units: {volume: mL, age: years}
 
   # To score new patients without fitting again:
-  # saved_atlas: outputs/my_study/11_your_own_data/atlas.safetensors
+  # saved_atlas: outputs/my_study/report/atlas.safetensors
   # controls: local_controls.csv # at a new site: a few dozen healthy people to adapt it to
 
 # monotonic: {age: -1} # what you know in advance: the response only falls (-1) or only rises (+1) with this

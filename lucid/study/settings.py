@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pandas.api.types import is_list_like
+import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from lucid import values
 from lucid.checks import listing, suggestion
@@ -139,9 +140,11 @@ def as_plain(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, np.number | np.bool_ | np.str_):
         return value.item()
+    if isinstance(value, np.ndarray | pd.Index | pd.Series | ExtensionArray):
+        return as_plain(value.tolist())
     if isinstance(value, Mapping):
         return {as_plain(key): as_plain(item) for key, item in value.items()}
-    if is_list_like(value, allow_sets=False):  # a set has no order, and the order of covariates matters
+    if isinstance(value, list | tuple | range):  # not a set, since the order of covariates matters
         return [as_plain(item) for item in value]
     return value
 
@@ -157,10 +160,12 @@ def read_settings(value: Any, outer_parameters: Collection[str] = OUTER_PARAMETE
     settings = as_plain(values.parse(value))
     if not isinstance(settings, dict):
         raise ValueError("study must hold indented lines of the form 'name: value', as in params/my_study.yaml.")
-    for name in settings:
+    for name, given in settings.items():
         if name not in READERS:
             hint = " Write it without indentation." if name in outer_parameters else suggestion(name, READERS)
             raise ValueError(f"study has no setting {name!r}.{hint}")
+        if isinstance(given, pd.DataFrame):
+            raise ValueError(f"{name} must be one name, not a DataFrame. Save the table, and give the file's name.")
     if settings.get("response") is None:
         raise ValueError("study needs response, the name of what was measured.")
     return {name: READERS[name](name, given) for name, given in settings.items() if given is not None}

@@ -35,7 +35,9 @@ def read_rows(file: MeasurementFile, role: str, is_category: Mapping[str, bool])
     if study.only:
         facts.append(f"{file.name}: {is_selected.sum():,} of {len(is_selected):,} rows meet the setting 'only'.")
 
-    about = pd.DataFrame({"role": role, "file": file.name, "file_row": file.table.rows, "left_out": ""}, file.table.rows)
+    about = pd.DataFrame(
+        {"role": role, "file": file.name, "file_row": file.table.rows, "left_out": ""}, file.table.rows
+    )
     about["visit"] = file.table.text(study.visit) if study.visit else None
     if role == REFERENCE and _says_who_is_healthy(file):
         is_healthy = file.meets(study.reference_if)

@@ -3,15 +3,15 @@
 import base64
 import io
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-import matplotlib
+import matplotlib.style
 import numpy as np
 import pandas as pd
 
 from lucid.data.cohort import Cohort
-from lucid.plots.style import use_style
 from lucid.study.analysis import Analysis
 from lucid.study.reading import StudyData
 from lucid.study.reading.rows import PATIENT, REFERENCE
@@ -24,6 +24,7 @@ from lucid.study.report.patient_figures import patient_figures
 from lucid.study.scoring import MIN_NORMAL_SCORES, SIGNIFICANCE
 from lucid.version import __version__
 
+STYLE = Path(__file__).with_name("course.mplstyle")
 DOTS_PER_INCH = 110
 
 # How many rows the page's tables show. The files hold all scans.
@@ -75,9 +76,7 @@ def render_page(analysis: Analysis, layout: Layout) -> str:
 
 def _images(analysis: Analysis, layout: Layout) -> dict[str, list[Image]]:
     """Each section's figures in the course's style, whatever style the user's program has. That one comes back."""
-    with matplotlib.rc_context():
-        matplotlib.rc_file_defaults()
-        use_style()
+    with matplotlib.style.context(STYLE, after_reset=True):
         return {
             "cohort": _embed(cohort_figures(analysis, layout)),
             "centile": _embed(centile_figures(analysis, layout)),
