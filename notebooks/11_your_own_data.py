@@ -37,10 +37,11 @@ import pandas as pd
 import lucid
 from lucid import metrics, plots
 from lucid.data import simulate_airway
-from lucid.data.study import Study, shipped_study
-from lucid.workflows import normative
-from lucid.workflows.lesson import Lesson
-from lucid.workflows.report import write_report
+from lucid.study.analysis import analyse
+from lucid.study.checks import prepare
+from lucid.study.report import write_report
+from lucid.study.settings import Study, read_settings, shipped_study
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("11_your_own_data", globals())
 
@@ -51,7 +52,7 @@ lesson = Lesson("11_your_own_data", globals())
 # it becomes the long table of notebook 01. Every mistake that can be found without a fit is raised here.
 
 # %%
-prepared = normative.prepare(Study(**study) if study else shipped_study(), monotonic)
+prepared = prepare(Study(**read_settings(study)) if study else shipped_study(), monotonic)
 print(*prepared.data.files, *prepared.notes, sep="\n")
 prepared.data.everyone.table.head(3)
 
@@ -63,7 +64,7 @@ prepared.data.everyone.table.head(3)
 # and in each third or category of each covariate, and whether there are enough people to tell.
 
 # %%
-analysis = normative.analyse(prepared, {"monotonic": monotonic, "device": device, "random_state": seed})
+analysis = analyse(prepared, {"monotonic": monotonic, "device": device, "random_state": seed})
 print(*analysis.verdict, sep="\n")
 
 # %% [markdown]

@@ -3,7 +3,6 @@
 from typing import Any
 
 import matplotlib.pyplot as plt
-import seaborn as sns
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -20,6 +19,8 @@ COLOURS = {
 
 def use_style() -> None:
     """Apply the course's palette and sizes to matplotlib."""
+    import seaborn as sns  # here, because it imports IPython, and a study's report draws without that
+
     sizes = {"figure.dpi": 80, "savefig.dpi": 130, "figure.constrained_layout.use": True, "font.size": 10}
     plain = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "text.parse_math": False}
     sns.set_theme("notebook", "ticks", list(COLOURS.values()), font_scale=0.85, rc=sizes | plain)
