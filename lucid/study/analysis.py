@@ -61,7 +61,7 @@ class Analysis:
         if cohort.visit:
             given[cohort.visit] = about["visit"]
         results = self.scores.join(about.drop(columns=["visit", "scan"]))
-        return given.join(results, rsuffix="_lucid")
+        return given.join(results.rename(columns={name: f"{name}_lucid" for name in given}))
 
 
 class _Scored(NamedTuple):

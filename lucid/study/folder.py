@@ -3,14 +3,12 @@
 import hashlib
 import json
 import os
-import platform
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from lucid.provenance import versions
 from lucid.study.reading.files import locate
 from lucid.study.settings import Study
-from lucid.version import __version__
 
 REPORT = "report.html"
 SCORES = "scores.csv"
@@ -22,16 +20,14 @@ RESULTS = (REPORT, SCORES, OVERALL_SCORES, CENTILES, ATLAS, SUMMARY)
 RECORD = "record.json"
 
 STUDY_NOTEBOOK = "11_your_own_data"  # it writes the same results, with a record that has no checksums
-PACKAGES = ("torch", "numpy", "pandas", "scipy", "scikit-learn", "monotonicnetworks")  # the numbers depend on these
 
 
 def write_record(folder: Path, parameters: dict[str, Any], device: str) -> None:
     """Record how the results in a folder were made, with their checksums, by which a later run knows them."""
-    versions = {"lucid": __version__, "python": platform.python_version()}
     record = {
         "parameters": parameters,
         "device": device,
-        "versions": versions | {package: version(package) for package in PACKAGES},
+        "versions": versions(),
         "sha256": {name: _checksum(folder / name) for name in RESULTS},
     }
     (folder / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")

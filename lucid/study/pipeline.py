@@ -76,7 +76,7 @@ def check(settings: Mapping[str, Any], monotonic: Mapping[str, int] | None = Non
 
 def reference_cohort(settings: Mapping[str, Any]) -> Cohort:
     """The healthy people of the study's `table`, with what was noticed in reading it as the cohort's notes."""
-    table_alone = read_settings(settings) | {"saved_atlas": None, "controls": None, "patients": None}
+    table_alone: dict[str, Any] = read_settings(settings) | {"saved_atlas": None, "controls": None, "patients": None}
     prepared = prepare(Study(**table_alone))
     return replace(prepared.data.group(REFERENCE), notes=prepared.notes)
 

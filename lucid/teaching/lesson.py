@@ -3,12 +3,10 @@
 import ast
 import json
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +23,11 @@ from lucid.device import resolve_device
 from lucid.files import replacing
 from lucid.io.csv_writer import write_csv
 from lucid.plots import use_style
+from lucid.provenance import versions
 from lucid.teaching import cohorts, course
 from lucid.teaching.parameters import READERS, read_value
 from lucid.values import Reader
-from lucid.version import __version__
 
-RECORDED_PACKAGES = ("torch", "numpy", "pandas", "scipy", "scikit-learn", "monotonicnetworks")
 ATLAS_PARAMETERS = ("architecture", "max_epochs", "patience", "device")  # named as the arguments of Atlas
 MAX_UNTHINNED_ROWS = 20_000  # `stride` keeps the lessons quick, which a user's table up to this size is anyway
 SLIDER_STEPS = 100
@@ -63,10 +60,8 @@ class Lesson:
         warnings.formatwarning = _format_warning
 
     def _write_record(self, name: str) -> None:
-        versions = {"lucid": __version__, "python": platform.python_version()}
-        versions |= {package: version(package) for package in RECORDED_PACKAGES}
         device = resolve_device(self.parameters.get("device", "cpu"))
-        record = {"notebook": name, "parameters": self.parameters, "device": str(device), "versions": versions}
+        record = {"notebook": name, "parameters": self.parameters, "device": str(device), "versions": versions()}
         with replacing(self.folder / course.RECORD) as path:
             path.write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
 

@@ -24,6 +24,7 @@ assert "matplotlib" not in sys.modules
 import matplotlib
 matplotlib.rcParams["axes.facecolor"] = "black"
 before = dict(matplotlib.rcParams.copy())
+lucid.study.analysis.FOLDS_FOR_FEW = 2
 lucid.study.run(json.loads(sys.argv[1]), "in_a_program")
 assert not {"papermill", "IPython", "jupytext"} & set(sys.modules)
 assert matplotlib.get_backend(auto_select=False) is None
@@ -32,8 +33,9 @@ assert dict(matplotlib.rcParams.copy()) == before
 
 
 @pytest.fixture
-def small(people):
+def small(people, monkeypatch):
     """The settings of a quick study, with one value a person."""
+    monkeypatch.setattr("lucid.study.analysis.FOLDS_FOR_FEW", 2)
     people[people["x"] == 0].to_csv("small.csv", index=False)
     return {"table": "small.csv", "reference_if": {"group": "control"}, "response": "y", "covariates": "sex"}
 
