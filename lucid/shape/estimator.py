@@ -1,35 +1,50 @@
-"""`ShapeNet`: checks what the user gives, and configures the network and its training."""
+"""`ShapeNet`: the estimator that joins the published method and the parts around it."""
 
-import hashlib
-import math
+import copy
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import nn
 
-from lucid.checks import check_between, check_choice, check_count
+from lucid.checks import check_choice
 from lucid.device import resolve_device, resolve_seed, seeded
 from lucid.progress import progress_bar
-from lucid.shape.frames import Framed, check_shapes, frame
-from lucid.shape.network import ENCODERS, Network
-from lucid.shape.training import Schedule, train_new
-from lucid.shape.uncertainty import MASKS, ShapePrediction, calibration, decompose, joined, weight_samples
-from lucid.splits import hold_back
-from lucid.storage import Saveable
-from lucid.surfaces import Mesh
+from lucid.shape import format1
+from lucid.shape.architecture import Architecture
+from lucid.shape.calibration import calibrate
+from lucid.shape.checkpoints import checkpoint_paths
+from lucid.shape.ensemble import train_networks
+from lucid.shape.frames import INTENSITY_LIMIT, Framed, frame
+from lucid.shape.inputs import TrainingData, check_points, training_data, validation_split
+from lucid.shape.network import Network
+from lucid.shape.prediction import Predictor, batches, concatenate
+from lucid.shape.settings import Design, network_design, network_seeds, training_schedule
+from lucid.shape.training import Schedule
+from lucid.shape.uncertainty import ShapePrediction
+from lucid.storage import Saveable, State, Tensors
+from lucid.surfaces import check_faces
 from lucid.volumes import check_affines
 
 VARIANTS = ("vib", "cd", "be", "ne", "be-cd", "ne-cd")
-MIN_SUBJECTS = 8
-IMAGES_SHOWN = 30_000  # the length of a default fit
+
+# The fitted attributes that are saved as they are, without their trailing underscore.
+PLAIN_STATE = (
+    "params",  # the settings at the time of the fit
+    "design",
+    "seed",
+    "scale",
+    "intensity_limit",
+    "in_world",
+    "calibration",
+    "member_calibrations",
+)
 
 
 class ShapeNet(Saveable):
@@ -71,6 +86,13 @@ class ShapeNet(Saveable):
         history_: For each network and epoch, the training loss and the validation RMSE relative to the shapes' spread.
         calibration_: The factor on both variances.
         faces_: The faces given to `fit`, or None.
+
+    >>> rng = np.random.default_rng(0)
+    >>> images = list(rng.random((10, 8, 8, 8)))
+    >>> points = rng.uniform(2, 5, (10, 4, 3))
+    >>> net = ShapeNet("vib", image_size=8, max_epochs=1, random_state=0).fit(images, points)
+    >>> net.predict(images[:2]).variance.shape
+    (2, 4, 3)
     """
 
     def __init__(
@@ -120,51 +142,6 @@ class ShapeNet(Saveable):
         self.device = device
         self.random_state = random_state
 
-    def _design(self, n_points: int) -> dict[str, Any]:
-        """The arguments of `Network`."""
-        check_choice("variant", self.variant, VARIANTS)
-        check_choice("encoder", self.encoder, ENCODERS)
-        check_count("latent_size", self.latent_size)
-        check_count("n_members", self.n_members, least=2)
-        check_between("dropout", self.dropout, 0, 1)
-        paper = self.encoder == "paper"
-        size = np.ravel((64 if paper else 32) if self.image_size is None else self.image_size).tolist()
-        if len(size) not in (1, 3):
-            raise ValueError(f"image_size must be one number or three, not {self.image_size!r}.")
-        for side in size:
-            check_count(f"image_size, for the {self.encoder} encoder,", side, least=60 if paper else 4)
-        design = {"encoder": self.encoder, "size": size * (3 // len(size)), "latent": self.latent_size}
-        members, dropout = self.n_members if "be" in self.variant else 1, self.dropout if "cd" in self.variant else 0
-        return design | {"outputs": 3 * n_points, "members": members, "dropout": dropout}
-
-    def _schedule(self, n: int) -> Schedule:
-        epochs = min(math.ceil(IMAGES_SHOWN / n), 1000) if self.max_epochs is None else self.max_epochs
-        check_count("max_epochs", epochs)
-        burn_in = min(epochs // 8, 20) if self.burn_in is None else self.burn_in
-        patience = max(epochs // 2, 50) if self.patience is None else self.patience
-        check_count("burn_in", burn_in, least=0)
-        check_count("patience", patience)
-        check_count("batch_size", self.batch_size, least=2)
-        check_between("learning_rate", self.learning_rate)
-        check_between("beta", self.beta)
-        check_between("likelihood_weight", self.likelihood_weight)
-        if self.normal_weight != 0:
-            check_between("normal_weight", self.normal_weight)
-        if self.augmentation != 0:
-            check_between("augmentation", self.augmentation, 0, 3)
-        if 2 * burn_in > epochs:
-            raise ValueError(f"max_epochs ({epochs}) must be at least twice burn_in ({burn_in}).")
-        return Schedule(
-            epochs,
-            burn_in,
-            patience,
-            self.batch_size,
-            self.learning_rate,
-            self.beta,
-            self.likelihood_weight,
-            self.augmentation,
-        )
-
     def fit(
         self,
         images: Sequence[NDArray],
@@ -179,78 +156,65 @@ class ShapeNet(Saveable):
         normals, and are kept for writing meshes. `subjects` keeps all of a person's images on one side of the
         validation split.
         """
-        seed, device = resolve_seed(self.random_state), resolve_device(self.device)
-        shapes, triangles = check_shapes(images, points, check_affines(affines, len(images)), faces)
-        design, held = self._design(shapes.shape[1]), self._hold_back(subjects, len(images), seed)
-        schedule = self._schedule(int((~held).sum()))
+        settings = copy.deepcopy(self.get_params())
+        seed = resolve_seed(self.random_state)
+        device = resolve_device(self.device)
+        shapes = check_points(images, points, affines)
+        n_points = shapes.shape[1]
+        triangles = None if faces is None else check_faces(faces, n_points)
+        check_choice("variant", self.variant, VARIANTS)
+        design = network_design(settings, n_points)
+        is_validation = validation_split(subjects, len(images), self.validation_fraction, seed)
+        schedule = training_schedule(settings, n_images=int((~is_validation).sum()))
+
         framed = frame(images, affines, design["size"])
-        inside = framed.inside(shapes)
-        mean = inside[~held].mean(0)
-        if (scale := float((inside[~held] - mean).std())) < 1e-9:
-            raise ValueError("Every image has the same points, so there is nothing to learn.")
-        normals = 0 * mean if triangles is None else math.sqrt(self.normal_weight) * Mesh(mean, triangles).normals
-        arrays = [(framed.voxels[side, None], inside[side], mean, normals) for side in (~held, held)]
-        seeds = [seed + k for k in range(self.n_members if "ne" in self.variant else 1)]
-        files = self._checkpoints([design, schedule, seeds], [framed.voxels, inside, held, normals], len(seeds))
-        runs = Parallel(self.n_jobs)(
-            delayed(train_new)(design, arrays, scale, schedule, own, file, self.progress, self.device)
-            for own, file in zip(seeds, files, strict=True)
+        data = training_data(framed, shapes, is_validation, triangles, self.normal_weight)
+        seeds = network_seeds(settings, seed)
+        checkpoints = self._checkpoints(design, data, schedule, seeds)
+        networks, history = train_networks(
+            design, data, schedule, seeds, checkpoints, n_jobs=self.n_jobs, device=self.device, progress=self.progress
         )
-        networks, histories = zip(*runs, strict=True)
-        self.networks_, self.design_, self.seed_ = nn.ModuleList(networks).to(device), design, seed
-        self.mean_, self.scale_, self.faces_, self.in_world_ = mean, scale, triangles, affines is not None
-        rows = [(k, epoch, *losses) for k, history in enumerate(histories) for epoch, losses in enumerate(history)]
-        self.history_ = pd.DataFrame(rows, columns=["network", "epoch", "training", "validation"])
 
-        def calibrate(networks: Sequence[Network], seed: int) -> float:
-            batches = (
-                Framed(*(part[np.flatnonzero(held)[rows]] for part in framed)) for rows in self._batches(held.sum())
-            )
-            raw = joined([self._predict(networks, seed, batch, 1.0) for batch in batches])
-            return calibration(raw.points - shapes[held], raw.variance)
-
-        self.calibration_ = calibrate(networks, seed)
-        self.member_calibrations_ = [calibrate([n], seed + k) for k, n in enumerate(networks) if len(networks) > 1]
-        for file in filter(None, files):
-            file.unlink(missing_ok=True)
+        self.params_ = settings
+        self.design_ = design
+        self.seed_ = seed
+        self.networks_ = networks.to(device)
+        self.history_ = history
+        self.mean_ = data.mean
+        self.scale_ = data.scale
+        self.faces_ = triangles
+        self.intensity_limit_ = INTENSITY_LIMIT
+        self.in_world_ = affines is not None
+        self._calibrate(framed.take(is_validation), shapes[is_validation])
+        for path in filter(None, checkpoints):
+            path.unlink(missing_ok=True)
         return self
 
-    def _hold_back(self, subjects: Any, count: int, seed: int) -> NDArray:
-        check_between("validation_fraction", self.validation_fraction, 0, 0.51)
-        people = pd.Series(np.arange(count) if subjects is None else subjects)
-        if len(people) != count or people.isna().any():
-            raise ValueError(f"subjects must name the person in each of the {count} images.")
-        if people.nunique() < MIN_SUBJECTS:
-            raise ValueError(f"ShapeNet needs at least {MIN_SUBJECTS} subjects, and got {people.nunique()}.")
-        return hold_back(people, self.validation_fraction, seed)
-
-    def _checkpoints(self, settings: list[Any], data: list[NDArray], count: int) -> list[Path | None]:
-        """A file for each network, named by all that determines the fit."""
+    def _checkpoints(
+        self, design: Design, data: TrainingData, schedule: Schedule, seeds: list[int]
+    ) -> Sequence[Path | None]:
+        """Each network's checkpoint file, if it is to have one."""
         if self.checkpoint_dir is None:
-            return [None] * count
+            return [None] * len(seeds)
         if not isinstance(self.random_state, int | np.integer):
             raise ValueError("checkpoint_dir needs an integer random_state, or the fit could never be resumed.")
-        digest = hashlib.sha256(repr(settings).encode())
-        for array in data:
-            digest.update(np.ascontiguousarray(array).data)
-        return [
-            Path(self.checkpoint_dir).expanduser() / f"{digest.hexdigest()[:16]}-{k}.safetensors" for k in range(count)
-        ]
+        arrays = [data.voxels, data.points, data.is_validation, data.normals]
+        return checkpoint_paths(self.checkpoint_dir, [design, schedule, seeds], arrays, len(seeds))
 
-    def _batches(self, count: int) -> list[slice]:
-        size = max(1, min(16, 2**20 // math.prod(self.design_["size"])))
-        return [slice(start, start + size) for start in range(0, count, size)]
+    def _networks(self) -> list[Network]:
+        return cast(list[Network], list(self.networks_))
 
-    def _predict(self, networks: Any, seed: int, framed: Framed, factor: float) -> ShapePrediction:
-        images = torch.tensor(framed.voxels[:, None], device=next(self.networks_.parameters()).device)
-        samples = weight_samples(networks, images, MASKS if self.design_["dropout"] else 1, seed)
-        mean, *covariances = (part.cpu().numpy() for part in decompose(samples))
-        units = factor * self.scale_**2 * framed.half[..., None] * framed.half[..., None, :]
-        aleatoric, epistemic = (units * covariance for covariance in covariances)
-        variances = (np.einsum("nmii->nmi", covariance) for covariance in (aleatoric, epistemic))
-        return ShapePrediction(
-            framed.world(self.mean_ + self.scale_ * mean), *variances, covariance=aleatoric + epistemic
-        )  # type: ignore[misc]
+    def _predictor(self) -> Predictor:
+        return Predictor(self._networks(), self.seed_, self.mean_, self.scale_)
+
+    def _calibrate(self, framed: Framed, points: NDArray) -> None:
+        """Calibrate the whole on the validation images, and for `members` each network of a naive ensemble."""
+        self.calibration_ = calibrate(self._predictor(), framed, points)
+        self.member_calibrations_ = []
+        if len(self.networks_) > 1:
+            for number, network in enumerate(self._networks()):
+                alone = Predictor([network], self.seed_ + number, self.mean_, self.scale_)
+                self.member_calibrations_.append(calibrate(alone, framed, points))
 
     def predict(
         self, images: Sequence[NDArray], affines: ArrayLike | None = None, calibrated: bool = True
@@ -264,47 +228,64 @@ class ShapeNet(Saveable):
             raise ValueError("This network was fitted in world coordinates, so give the images' affines.")
         if not self.in_world_ and affines is not None:
             raise ValueError("This network was fitted on voxel indices, so give no affines.")
-        matrices, factor = check_affines(affines, len(images)), self.calibration_ if calibrated else 1.0
-        batches = progress_bar(self._batches(len(images)), "Predicting", self.progress)
-        framed = (frame(images[rows], matrices[rows], self.design_["size"], rows.start) for rows in batches)
-        return joined([self._predict(self.networks_, self.seed_, batch, factor) for batch in framed])
+        matrices = check_affines(affines, len(images))
+        size = self.design_["size"]
+        predictor = self._predictor()
+        calibration = self.calibration_ if calibrated else 1.0
+        parts = []
+        for batch in progress_bar(batches(len(images), size), "Predicting", self.progress):
+            framed = frame(images[batch], matrices[batch], size, batch.start, self.intensity_limit_)
+            parts.append(predictor.predict(framed, calibration))
+        return concatenate(parts)
 
     def members(self) -> list["ShapeNet"]:
         """The networks of a naive ensemble, each as a fitted "vib" or "cd" with its own calibration."""
         check_is_fitted(self)
         if len(self.networks_) == 1:
             raise ValueError("Only the variants 'ne' and 'ne-cd' consist of separate networks.")
-        singles = []
-        for k, factor in enumerate(self.member_calibrations_):
-            single = ShapeNet()
-            single.__dict__ = vars(self) | {
-                "variant": "cd" if self.design_["dropout"] else "vib",
-                "calibration_": factor,
-            }
-            single.networks_, single.seed_, single.member_calibrations_ = self.networks_[k : k + 1], self.seed_ + k, []
-            single.history_ = self.history_[self.history_["network"] == k].assign(network=0).reset_index(drop=True)
-            singles.append(single)
-        return singles
+        return [self._member(number) for number in range(len(self.networks_))]
 
-    def _export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        state = {name: getattr(self, f"{name}_") for name in _PLAIN} | {"history": self.history_.to_dict("list")}
+    def _member(self, number: int) -> "ShapeNet":
+        member = ShapeNet()
+        member.__dict__ = dict(vars(self))  # `copy.copy` would go through `_export`, and rebuild every network
+        member.variant = "cd" if self.design_["dropout"] else "vib"
+        member.params_ = self.params_ | {"variant": member.variant}
+        member.seed_ = self.seed_ + number
+        member.networks_ = self.networks_[number : number + 1]
+        member.calibration_ = self.member_calibrations_[number]
+        member.member_calibrations_ = []
+        history = self.history_[self.history_["network"] == number]
+        member.history_ = history.assign(network=0).reset_index(drop=True)
+        return member
+
+    def _saved_params(self) -> dict[str, Any]:
+        return self.params_
+
+    def _export(self) -> tuple[State, Tensors]:
+        state = {name: getattr(self, f"{name}_") for name in PLAIN_STATE}
+        state["architecture"] = self._networks()[0].architecture.to_dict()
+        state["history"] = self.history_.to_dict("list")
         tensors = {name: tensor.cpu() for name, tensor in self.networks_.state_dict().items()}
-        arrays = {"mean": self.mean_} | ({} if self.faces_ is None else {"faces": self.faces_})
-        return state, tensors | {name: torch.tensor(array) for name, array in arrays.items()}
+        tensors["mean"] = torch.tensor(self.mean_)
+        if self.faces_ is not None:
+            tensors["faces"] = torch.tensor(self.faces_)
+        return state, tensors
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
-        for name in _PLAIN:
+    def _restore(self, state: State, tensors: Tensors, device: torch.device) -> Self:
+        for name in PLAIN_STATE:
             setattr(self, f"{name}_", state[name])
         self.history_ = pd.DataFrame(state["history"])
         weights = dict(tensors)
-        self.mean_, self.faces_ = (
-            weights.pop("mean").numpy(),
-            weights.pop("faces").numpy() if "faces" in weights else None,
-        )
-        with seeded(0):
-            self.networks_ = nn.ModuleList(Network(**self.design_) for _ in self.member_calibrations_ or [1])
-        self.networks_.to(device).eval().load_state_dict(weights)
+        self.mean_ = weights.pop("mean").numpy()
+        self.faces_ = weights.pop("faces").numpy() if "faces" in weights else None
+
+        architecture = Architecture.from_dict(state["architecture"])
+        n_networks = max(len(self.member_calibrations_), 1)  # only a naive ensemble has those
+        with seeded(0):  # the initial weights are replaced, and must not use up the caller's random numbers
+            networks = [Network(**self.design_, architecture=architecture) for _ in range(n_networks)]
+        self.networks_ = nn.ModuleList(networks).to(device).eval()
+        self.networks_.load_state_dict(weights)
         return self
 
-
-_PLAIN = ("design", "seed", "scale", "in_world", "calibration", "member_calibrations")
+    def _from_format_1(self, state: State, tensors: Tensors) -> tuple[State, Tensors]:
+        return format1.complete(state) | {"params": self.get_params()}, tensors

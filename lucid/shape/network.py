@@ -1,119 +1,133 @@
-"""The one network behind all six variants (Fig. 1), and its loss."""
+"""The variational information bottleneck: the one network behind all six variants (Fig. 1), and Eq. 2 and 3."""
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from lucid.shape.architecture import (
+    ENCODERS,
+    VARIANCE_FLOOR,
+    Architecture,
+    Dense,
+    convolution_layers,
+    count_features,
+    layers_after_convolutions,
+)
 from lucid.shape.layers import BayesianLayer, Draw
 
-LATENT_DRAWS = 30
-VARIANCE_FLOOR = 1e-4  # in units of the shapes' variance about their mean
 
-# For each convolution: output channels, kernel, stride, padding, and whether pooling follows. The compact
-# encoder ends in `Landmarks`, and the others hand all their features to a dense layer.
-ENCODERS = {
-    "compact": [(8, 3, 2, 1, False), (16, 3, 2, 1, False), (24, 3, 1, 1, False), (48, 3, 1, 1, False)],
-    "strided": [(channels, 3, 2, 1, False) for channels in (8, 16, 48, 96)],
-    "paper": [(channels, 5, 1, 0, k % 2 == 0) for k, channels in enumerate((12, 24, 48, 96, 192))],
-}
+class Output(NamedTuple):
+    """What a network makes of a batch of images."""
 
-
-class Landmarks(nn.Module):
-    """Reads each channel as a heat map, and gives where its mass lies: (batch, 3 * channels).
-
-    A dense layer on the same features would have to learn every position anew, which takes far more images.
-
-    >>> Landmarks()(50 * torch.eye(8)[1].reshape(1, 1, 2, 2, 2)).round(decimals=1)
-    tensor([[-0.5000, -0.5000,  0.5000]])
-    """
-
-    def forward(self, x: Tensor) -> Tensor:
-        axes = [(2 * torch.arange(side, device=x.device) + 1) / side - 1 for side in x.shape[2:]]
-        heat = x.float().flatten(2).contiguous()
-        with torch.autocast(x.device.type, enabled=False):
-            return (heat.softmax(2) @ torch.cartesian_prod(*axes)).flatten(1)
-
-
-class Dense(nn.Module):
-    """Dense layers with PReLU between them. `first` is the dropout rate on the input, and `rest` that on the others."""
-
-    def __init__(self, widths: Sequence[int], members: int, first: float, rest: float, signed: bool) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(
-            BayesianLayer(nn.Linear(*pair), members, rest if k else first, signed)
-            for k, pair in enumerate(pairwise(widths))
-        )
-        self.prelu = nn.ModuleList(nn.PReLU() for _ in widths[2:])
-
-    def forward(self, x: Tensor, draw: Draw) -> Tensor:
-        for layer, prelu in zip(self.layers, self.prelu, strict=False):
-            x = prelu(layer(x, draw))
-        return self.layers[-1](x, draw)
+    draws: Tensor  # (batch, draws, outputs): each draw of z, decoded
+    latent_kl: Tensor  # (batch,): KL[q(z | x, φ) || p(z)]
 
 
 class Network(nn.Module):
-    """Images (batch, 1, *size) to q(z | x), and latent draws to coordinates (batch, draws, outputs)."""
+    """An encoder from images (batch, 1, *size) to q(z | x, φ), and a decoder from draws of z to coordinates.
+
+    Ours: dropout is on the input of every layer but the encoder's first and the decoder's first. Those get the image,
+    which is one channel, and z, which is noisy already.
+
+    Args:
+        encoder: A name in `ENCODERS`.
+        size: The images' three sides.
+        latent: L, the number of dimensions of z.
+        outputs: 3M, the number of coordinates.
+        members: The size of the batch ensemble; 1 for none.
+        dropout: The rate at which concrete dropout starts; 0 for none.
+        architecture: By default that of `encoder`. A saved model gives the one that it was trained with.
+
+    >>> network = Network("strided", (32, 32, 32), latent=10, outputs=12)
+    >>> draw = Draw(member=torch.tensor([0, 0]), generator=torch.Generator())
+    >>> network(torch.randn(2, 1, 32, 32, 32), draw).draws.shape
+    torch.Size([2, 30, 12])
+    """
 
     def __init__(
-        self, encoder: str, size: Sequence[int], latent: int, outputs: int, members: int = 1, dropout: float = 0.0
+        self,
+        encoder: str,
+        size: Sequence[int],
+        latent: int,
+        outputs: int,
+        members: int = 1,
+        dropout: float = 0.0,
+        architecture: Architecture | None = None,
     ) -> None:
         super().__init__()
-        self.members, self.latent = members, latent
-        self.convolutions, self.after = nn.ModuleList(), nn.ModuleList()
-        inputs, signed = 1, encoder == "paper"
-        for channels, kernel, stride, padding, pool in ENCODERS[encoder]:
-            convolution = nn.Conv3d(inputs, channels, kernel, stride, padding)
-            self.convolutions.append(BayesianLayer(convolution, members, dropout if inputs > 1 else 0, signed))
-            self.after.append(nn.Sequential(nn.BatchNorm3d(channels), nn.ReLU(True), *[nn.MaxPool3d(2)] * pool))
-            inputs, size = channels, [((side + 2 * padding - kernel) // stride + 1) // (1 + pool) for side in size]
-        widths = [inputs * math.prod(size), 256, 2 * latent]
-        if encoder == "compact":  # landmarks are nearly linear in the shape, and need no hidden layer
-            widths = [3 * inputs, 2 * latent]
-            self.after[-1] = nn.Sequential(Landmarks(), nn.BatchNorm1d(widths[0]))
-        # The image and the latent, which has its own noise, get no dropout. Every other layer's input does.
-        self.head = Dense(widths, members, dropout, dropout, signed)
-        self.decoder = Dense([latent, 128, 128, outputs], members, 0, dropout, signed)
-        if encoder == "compact":  # torch's smaller initial weights, with which heat maps form sooner than with Xavier's
-            for layer in self.modules():
-                if isinstance(layer, BayesianLayer):
-                    layer.shared.reset_parameters()
-        self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        if architecture is None:
+            architecture = ENCODERS[encoder]
+        self.architecture = architecture
+        self.members = members
+        self.latent = latent
+        self.has_dropout = dropout > 0
+
+        # The encoder, with the weights φ. Its head gives a mean and a log-variance for each dimension of z.
+        self.convolutions = convolution_layers(architecture, members, dropout)
+        self.after = layers_after_convolutions(architecture)
+        head_widths = [count_features(architecture, size), *architecture.head_widths, 2 * latent]
+        self.head = Dense(architecture, head_widths, members, input_dropout=dropout, dropout=dropout)
+        # The decoder, with the weights θ.
+        decoder_widths = [latent, *architecture.decoder_widths, outputs]
+        self.decoder = Dense(architecture, decoder_widths, members, input_dropout=0, dropout=dropout)
+
+        if architecture.landmarks:
+            # Ours: torch's initial weights, with which heat maps form sooner than with Xavier's larger ones.
+            for layer in self.bayesian_layers():
+                layer.shared.reset_parameters()
+        self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]  # for speed
+
+    def bayesian_layers(self) -> list[BayesianLayer]:
+        """Every convolution and dense layer, from the image to the coordinates."""
+        return [module for module in self.modules() if isinstance(module, BayesianLayer)]
 
     def encode(self, x: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
-        """The mean and log-variance of z, each (batch, 1, latent)."""
+        """q(z | x, φ) = N(mean, variance). Returns its mean and log-variance, each (batch, 1, latent)."""
         # Half precision is safe for the convolutions in training. Variances and predictions stay in float32.
-        with torch.autocast(
-            x.device.type, torch.bfloat16, self.training and x.is_cuda and torch.cuda.is_bf16_supported()
-        ):
+        half_precision = self.training and x.is_cuda and torch.cuda.is_bf16_supported()
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=half_precision):
             for convolution, after in zip(self.convolutions, self.after, strict=True):
                 x = after(convolution(x, draw))
-        mean, raw = self.head(x.float().flatten(1)[:, None], draw).chunk(2, dim=2)
-        return mean, (raw - 3).clamp(-14, 4)  # start narrow, so that the first draws don't drown the signal
+        features = x.float().flatten(1)[:, None]
+        mean, log_variance = self.head(features, draw).chunk(2, dim=2)
+        log_variance = log_variance + self.architecture.log_variance_shift
+        return mean, log_variance.clamp(*self.architecture.log_variance_range)
 
     def decode(self, z: Tensor, draw: Draw) -> Tensor:
-        """Latents (batch, draws, latent) to coordinates, each by the member that encoded it."""
+        """Latents (batch, draws, latent) to coordinates (batch, draws, outputs), by the member that encoded them."""
         return self.decoder(z, draw)
 
-    def forward(self, x: Tensor, draw: Draw, sample: bool = True) -> tuple[Tensor, Tensor]:
-        """The decoded latent draws, or just the decoded mean, and each image's latent KL."""
+    def forward(self, x: Tensor, draw: Draw, sample: bool = True) -> Output:
+        """Encode, draw ẑ ~ q(z | x, φ) several times, and decode. Without `sample`, the one draw is the mean.
+
+        A draw is ẑ = mean + std * ε with ε ~ N(0, I), so that gradients reach the encoder.
+
+        Ours: each image's ε are centred, so that their mean adds no noise to the predicted shape.
+        """
         mean, log_variance = self.encode(x, draw)
         z = mean
         if sample:
-            noise = draw.noise(LATENT_DRAWS, self.latent, normal=True)
-            z = mean + (0.5 * log_variance).exp() * (noise - noise.mean(1, keepdim=True))
-        return self.decode(z, draw), latent_kl(mean[:, 0], log_variance[:, 0])
+            epsilon = draw.normal(self.architecture.latent_draws, self.latent)
+            std = (0.5 * log_variance).exp()
+            z = mean + std * (epsilon - epsilon.mean(1, keepdim=True))
+        return Output(self.decode(z, draw), latent_kl(mean[:, 0], log_variance[:, 0]))
 
     def weight_kl(self) -> Tensor | float:
-        """KL[q(weights) || p(weights)], summed over the layers with dropout."""
-        layers = (layer for layer in self.modules() if isinstance(layer, BayesianLayer))
-        return sum((layer.dropout.kl(layer.shared.weight) for layer in layers if layer.dropout), 0.0)
+        """KL[q(Θ) || p(Θ)], summed over the layers with dropout.
+
+        An ensemble's members are single values of Θ and add no term, so without dropout this is 0.
+        """
+        terms = [layer.dropout.kl(layer.shared.weight) for layer in self.bayesian_layers() if layer.dropout]
+        return sum(terms, 0.0)
 
 
 def latent_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
-    """KL[q(z | x) || N(0, I)], averaged over the last dimension.
+    """KL[q(z | x, φ) || p(z)] for the prior p(z) = N(0, I), averaged over the dimensions of z, which come last.
+
+        KL = (mean² + variance - log variance - 1) / 2
 
     >>> latent_kl(torch.ones(4), torch.zeros(4))
     tensor(0.5000)
@@ -121,26 +135,96 @@ def latent_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
     return 0.5 * (mean**2 + log_variance.exp() - log_variance - 1).mean(-1)
 
 
-def draws_nll(draws: Tensor, y: Tensor) -> Tensor:
-    """The normal NLL of y (batch, outputs) at the mean and variance of the draws, averaged over outputs."""
-    mean = draws.mean(1, keepdim=True)
-    variance = (draws - mean).square().sum(1) / (draws.shape[1] - 1) + VARIANCE_FLOOR
-    return 0.5 * (torch.log(2 * math.pi * variance) + (y - mean[:, 0]) ** 2 / variance).mean(-1)
+def draws_nll(draws: Tensor, y: Tensor, variance_floor: float = VARIANCE_FLOOR) -> Tensor:
+    """The first term of Eq. 2, E_ẑ[-log p(y | ẑ, θ)], for each image (batch,), averaged over the coordinates.
+
+    Ours: the paper defines no variance for p(y | z, θ), and the decoder gives only coordinates. So each coordinate of
+    y (batch, outputs) is scored under one normal distribution, with the mean ŷ and the variance of the decoded
+    draws (batch, draws, outputs). The draws of z enter through these two, and not one by one:
+
+        NLL = (log(2π variance) + (y - ŷ)² / variance) / 2
+
+    >>> draws = torch.tensor([[[-1.0], [0.0], [1.0]]])  # a mean of 0 and a variance of 1
+    >>> draws_nll(draws, y=torch.zeros(1, 1)).round(decimals=2)  # log(2π) / 2
+    tensor([0.9200])
+    """
+    n_draws = draws.shape[1]
+    y_hat = draws.mean(1, keepdim=True)
+    variance = (draws - y_hat).square().sum(1) / (n_draws - 1) + variance_floor
+    nll = torch.log(2 * math.pi * variance) + (y - y_hat[:, 0]) ** 2 / variance
+    return 0.5 * nll.mean(-1)
+
+
+def vib_loss(output: Output, y: Tensor, beta: float, variance_floor: float = VARIANCE_FLOOR) -> Tensor:
+    """Eq. 2, averaged over a batch.
+
+        VIB = E_ẑ[-log p(y | ẑ, θ)] + β KL[q(z | x, φ) || p(z)]
+
+    The first term wants z to tell the shape. The second charges for all that z tells of the image: the bottleneck.
+
+    Ours: both terms are means over their dimensions and not sums, so that β depends on neither 3M nor L. The paper
+    gives no scaling.
+
+    >>> output = Output(draws=torch.tensor([[[-1.0], [0.0], [1.0]]]), latent_kl=torch.tensor([100.0]))
+    >>> vib_loss(output, y=torch.zeros(1, 1), beta=0.01).round(decimals=2)
+    tensor(1.9200)
+    """
+    nll = draws_nll(output.draws, y, variance_floor)
+    return (nll + beta * output.latent_kl).mean()
+
+
+def bvib_loss(network: Network, output: Output, y: Tensor, beta: float, n: int) -> Tensor:
+    """Eq. 3, for a batch out of n training images.
+
+        BVIB = E_Θ[VIB] + KL[q(Θ) || p(Θ)] / (n 3M)
+
+    Each image of the batch has gone through a different draw from q(Θ), so the batch's mean of Eq. 2 estimates E_Θ.
+    With neither dropout nor an ensemble there is one Θ and no second term, and this is Eq. 2.
+
+    Ours: the printed equation has no scalings. β stays on the latent's KL, as in Table 1. The weights' KL counts once
+    for the whole training set, while the first term is a mean over images and coordinates, so it is divided by both.
+    """
+    expected_vib = vib_loss(output, y, beta, network.architecture.variance_floor)
+    n_coordinates = y.shape[1]
+    return expected_vib + network.weight_kl() / (n * n_coordinates)
+
+
+def l2_loss(y_hat: Tensor, y: Tensor, normals: Tensor | None = None) -> Tensor:
+    """The deterministic loss of section 3.3, between predicted and true coordinates (batch, outputs).
+
+        L2 = log(mean squared error) / 2
+
+    Ours: half the logarithm is the NLL under one common variance, which puts this loss on the scale of Eq. 3. Errors
+    along `normals` (M, 3) count again, times the normals' squared length, since where a point lies along the surface is
+    partly an accident of the correspondences.
+
+    >>> l2_loss(torch.full((1, 3), math.e), torch.zeros(1, 3)).round(decimals=2)
+    tensor(1.)
+    """
+    error = (y_hat - y).unflatten(1, (-1, 3))  # (batch, M, 3)
+    across_surface: Tensor | float = 0
+    if normals is not None:
+        along_normals = (error * normals).sum(2)
+        across_surface = along_normals.square().mean() / 3  # for each of a point's three coordinates
+    return 0.5 * (error.square().mean() + across_surface).log()
 
 
 def objective(
     network: Network, x: Tensor, y: Tensor, draw: Draw, blend: float, beta: float, n: int, normals: Tensor | None = None
 ) -> Tensor:
-    """Eq. 3 for a batch out of n images, per coordinate, blended in on top of an L2 term.
+    """What training minimises, for images x and their coordinates y (batch, outputs) out of n.
 
-    The L2 term stays, since the likelihood alone neglects hard images and can collapse to the mean shape. It
-    enters as half its logarithm, the NLL under one common variance, which puts the two on one scale. Errors along
-    `normals` (M, 3) count again, times their squared length.
+        objective = L2 + blend * BVIB
+
+    `blend` is 0 during the burn-in (section 3.3), when only the mean of z is decoded. It then rises to `ShapeNet`'s
+    `likelihood_weight`, by default 0.1.
+
+    Ours: the paper converts the one loss into the other. Here the L2 term stays, since the likelihood alone neglects
+    hard images and can collapse to the mean shape.
     """
-    draws, kl = network(x, draw, sample=blend > 0)
-    error = (draws.mean(1) - y).unflatten(1, (-1, 3))
-    across = 0 if normals is None else (error * normals).sum(2).square().mean() / 3
-    loss = 0.5 * (error.square().mean() + across).log()
-    if blend > 0:
-        loss = loss + blend * ((draws_nll(draws, y) + beta * kl).mean() + network.weight_kl() / (n * y.shape[1]))
-    return loss
+    probabilistic = blend > 0
+    output = network(x, draw, sample=probabilistic)
+    l2 = l2_loss(output.draws.mean(1), y, normals)
+    if not probabilistic:
+        return l2
+    return l2 + blend * bvib_loss(network, output, y, beta, n)

@@ -1,18 +1,96 @@
-"""From draws of the weights and the latent to a shape and its two uncertainties (Appendix B, Eq. 5)."""
+"""From draws of the weights and the latent to a shape and its two uncertainties (Eq. 4 and 5, in the appendices)."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import ndtri
 from torch import Tensor
 
+from lucid.shape.architecture import VARIANCE_FLOOR
 from lucid.shape.layers import Draw
-from lucid.shape.network import VARIANCE_FLOOR, Network
+from lucid.shape.network import Network
 
-MASKS = 30
+
+@torch.no_grad()
+def weight_samples(networks: Iterable[Network], images: Tensor, seed: int) -> Iterator[Tensor]:
+    """Eq. 4, by sampling: draws from the predictive distribution of each image's shape.
+
+        p(y | x, data) = ∫ ( ∫ p(y | z, θ) q(z | x, φ) dz ) q(Θ) dΘ
+
+    The two intractable posteriors of the printed equation are replaced by their approximations q, as Appendix A says.
+    The loops are the outer integral: T = networks x members x masks draws of the weights. For each, the network draws
+    z several times, which is the inner integral, and this yields the decoded draws (n, draws, M, 3).
+
+    `networks` are those of a naive ensemble, or just one. All images meet the same random numbers, drawn on the CPU,
+    so that a prediction depends neither on what else is in the batch nor on the device.
+
+    >>> network = Network("strided", (8, 8, 8), latent=2, outputs=12, members=4).eval()
+    >>> torch.stack(list(weight_samples([network], torch.randn(1, 1, 8, 8, 8), seed=0))).shape
+    torch.Size([4, 1, 30, 4, 3])
+    """
+    for number, network in enumerate(networks):
+        generator = torch.Generator().manual_seed(seed + number)
+        n_masks = network.architecture.dropout_masks if network.has_dropout else 1
+        for member in range(network.members):
+            members = torch.full((len(images),), member, device=images.device)
+            draw = Draw(members, generator, shared=True)
+            for _ in range(n_masks):  # each pass takes new masks from the generator
+                yield network(images, draw).draws.unflatten(2, (-1, 3))
+
+
+class Decomposition(NamedTuple):
+    """The predicted points (n, M, 3), and each point's two covariances (n, M, 3, 3)."""
+
+    mean: Tensor
+    aleatoric: Tensor
+    epistemic: Tensor
+
+
+def _latent_covariance(draws: Tensor, y_t: Tensor) -> Tensor:
+    """Each point's covariance (n, M, 3, 3) over the decoded draws (n, draws, M, 3), whose mean is ŷ_t."""
+    n_draws = draws.shape[1]
+    centred = (draws - y_t[:, None]).movedim(3, 0).contiguous()  # (3, n, draws, M)
+    products = torch.stack([(centred * axis).sum(2) for axis in centred])  # (3, 3, n, M)
+    return products.permute(2, 3, 0, 1).double() / (n_draws - 1)
+
+
+def decompose(samples: Iterable[Tensor], variance_floor: float = VARIANCE_FLOOR) -> Decomposition:
+    """Eq. 5: the variance of the T `weight_samples`, split by the law of total variance.
+
+        Σ² = mean(ŷ_t²) - mean(ŷ_t)²  +  mean(variance_t)
+             epistemic                   aleatoric
+
+    Each mean is over t = 1, ..., T. Under the weights t, ŷ_t and variance_t (the paper's sigma-hat squared) are the
+    mean and variance of the decoded draws of z, as in `network.draws_nll`. So the epistemic part is the variance of the
+    means, and the aleatoric part the mean of the variances. The predicted shape is mean(ŷ_t).
+
+    Ours: the difference of squares cancels badly in float32, so the same number is summed from centred values, one
+    sample at a time (Welford's update). Each point gets a 3 x 3 covariance, so that its variance in any direction is
+    known; the diagonal is the paper's. The aleatoric part has the floor that it had in training.
+
+    Two sets of weights, whose draws are 0 and 2, and 4 and 6:
+
+    >>> samples = torch.tensor([[0.0, 2.0], [4.0, 6.0]]).reshape(2, 1, 2, 1, 1).expand(-1, -1, -1, -1, 3)
+    >>> [round(part.flatten()[0].item(), 2) for part in decompose(samples)]
+    [3.0, 2.0, 4.0]
+    """
+    mean = torch.zeros(())  # of the ŷ_t so far
+    aleatoric_sum = torch.zeros(())
+    epistemic_sum = torch.zeros(())  # of (ŷ_t - mean)², so far
+    count = 0  # T, in the end
+    for draws in samples:
+        count += 1
+        y_t = draws.mean(1)
+        variance_t = _latent_covariance(draws, y_t)
+        aleatoric_sum = aleatoric_sum + variance_t
+        deviation = y_t.double() - mean
+        outer_product = deviation[..., None] * deviation[..., None, :]
+        epistemic_sum = epistemic_sum + outer_product * (count - 1) / count
+        mean = mean + deviation / count
+    floor = variance_floor * torch.eye(3, device=mean.device)
+    return Decomposition(mean, aleatoric=aleatoric_sum / count + floor, epistemic=epistemic_sum / count)
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,50 +108,5 @@ class ShapePrediction:
 
     @property
     def variance(self) -> NDArray:
-        """The total variance (n, M, 3)."""
+        """The total variance (n, M, 3), which is Σ² of Eq. 5."""
         return self.aleatoric + self.epistemic
-
-
-@torch.no_grad()
-def weight_samples(networks: Sequence[Network], images: Tensor, masks: int, seed: int) -> Iterator[Tensor]:
-    """For each of T = networks x members x masks sets of weights, the decoded latent draws (n, draws, M, 3).
-
-    All images meet the same sets, so a prediction doesn't depend on what else is in the batch, or on the device.
-    """
-    for k, network in enumerate(networks):
-        generator = torch.Generator().manual_seed(seed + k)
-        for member in range(network.members):
-            draw = Draw(torch.full((len(images),), member, device=images.device), generator, shared=True)
-            for _ in range(masks):
-                yield network(images, draw)[0].unflatten(2, (-1, 3))
-
-
-def decompose(samples: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """Eq. 5: the mean (n, M, 3), the mean of the covariances and the covariance of the means (n, M, 3, 3).
-
-    One pass, with Welford's centred update. The paper's difference of squares cancels badly in float32.
-
-    >>> draws = torch.tensor([[0.0, 2.0], [4.0, 6.0]]).reshape(2, 1, 2, 1, 1).expand(-1, -1, -1, -1, 3)
-    >>> [round(part.flatten()[0].item(), 2) for part in decompose(draws)]
-    [3.0, 2.0, 4.0]
-    """
-    mean = aleatoric = epistemic = torch.zeros(())
-    count = 0
-    for count, draws in enumerate(samples, 1):
-        own = draws.mean(1)
-        centred, step = (draws - own[:, None]).movedim(3, 0).contiguous(), own.double() - mean
-        within = torch.stack([(centred * axis).sum(2) for axis in centred]).permute(2, 3, 0, 1)
-        aleatoric = aleatoric + within.double() / (draws.shape[1] - 1)
-        epistemic = epistemic + step[..., None] * step[..., None, :] * (count - 1) / count
-        mean = mean + step / count
-    return mean, aleatoric / count + VARIANCE_FLOOR * torch.eye(3, device=mean.device), epistemic / count
-
-
-def calibration(errors: NDArray, variance: NDArray) -> float:
-    """The factor on the variances with which 95% intervals hold 95% of these errors."""
-    return float(np.quantile(errors**2 / variance, 0.95) / ndtri(0.975) ** 2)
-
-
-def joined(parts: list[ShapePrediction]) -> ShapePrediction:
-    """The predictions of several batches as one."""
-    return ShapePrediction(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})

@@ -18,25 +18,35 @@ import shape_baselines
 
 REFERENCE = Path("outputs/reference")
 
+# Supershapes are aligned and plentiful, and the paper holds back 100 of its 1100 training images.
+SUPERSHAPE_SETTINGS = {
+    "encoder": "strided",
+    "augmentation": 0,
+    "normal_weight": 0,
+    "likelihood_weight": 1,
+    "max_epochs": 40,
+    "validation_fraction": 1 / 11,
+}
+
+
+def supershape_nets():
+    """Four runs of each batch ensemble. The networks of the naive ensembles are the four runs of "vib" and "cd"."""
+    runs = [("be-cd", 0), ("ne", 0), ("ne-cd", 0), ("be", 0)]
+    for seed in (1, 2, 3):
+        runs += [("be-cd", seed), ("be", seed)]
+    return [ShapeNet(variant, random_state=seed, **SUPERSHAPE_SETTINGS) for variant, seed in runs]
+
 
 def main(experiment):
-    cohort = simulate_supershapes() if experiment == "supershapes" else load_hippocampus()
-    degrees = shapes.outlier_degrees(cohort)
-    cohort = shape_cohorts.with_points(cohort)
-    train, test = cohort.split()
-    results = {(name, 0): scores for name, scores in shape_baselines.baselines(train, test).items()}
-    nets = [ShapeNet(random_state=seed) for seed in range(3)]
     if experiment == "supershapes":
-        settings = {
-            "encoder": "strided",
-            "augmentation": 0,
-            "normal_weight": 0,
-            "likelihood_weight": 1,
-            "max_epochs": 40,
-            "validation_fraction": 1 / 11,
-        }
-        runs = [("be-cd", 0), ("ne", 0), ("ne-cd", 0), ("be", 0)] + [(v, s) for s in (1, 2, 3) for v in ("be-cd", "be")]
-        nets = [ShapeNet(variant, random_state=seed, **settings) for variant, seed in runs]
+        cohort = simulate_supershapes()
+        nets = supershape_nets()
+    else:
+        cohort = load_hippocampus()
+        nets = [ShapeNet(random_state=seed) for seed in range(3)]
+    degrees = shapes.outlier_degrees(cohort)
+    train, test = shape_cohorts.with_points(cohort).split()
+    results = {(name, 0): scores for name, scores in shape_baselines.baselines(train, test).items()}
     if experiment == "hippocampus":
         results["correspondences", 0] = shapes.case_scores(test.points, test)
         model_quality(train.points, test.points).round(4).to_csv(REFERENCE / "hippocampus_correspondences.csv")
