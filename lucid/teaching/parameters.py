@@ -6,8 +6,8 @@ from lucid import values
 from lucid.atlas.fitting import ARCHITECTURES
 from lucid.checks import suggestion
 from lucid.data.named import COHORTS
+from lucid.shape.architecture import ENCODERS
 from lucid.shape.estimator import VARIANTS
-from lucid.shape.network import ENCODERS
 
 
 def _study(name: str, value: Any) -> dict[str, Any]:
