@@ -1,7 +1,8 @@
 """Readers, named data sets and simulators."""
 
 from lucid.data.cohort import Cohort
-from lucid.data.folders import load_hippocampus, read_shape_folder
+from lucid.data.folders import read_shape_folder
+from lucid.data.hippocampus import load_hippocampus
 from lucid.data.named import load_cohort
 from lucid.data.shape_cohort import ShapeCohort
 from lucid.data.simulated.airway import airway_truth, simulate_airway
@@ -9,8 +10,9 @@ from lucid.data.simulated.airway_ct import simulate_airway_ct
 from lucid.data.simulated.organs import simulate_organs
 from lucid.data.simulated.supershapes import simulate_supershapes
 from lucid.data.simulated.toy import simulate_toy
-from lucid.io.images import read_image, read_particles, write_image, write_mesh, write_particles
+from lucid.io.images import read_image, write_image
 from lucid.io.markups import read_landmarks
+from lucid.io.meshes import read_particles, write_mesh, write_particles
 
 __all__ = [
     "Cohort",

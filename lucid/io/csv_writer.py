@@ -7,15 +7,32 @@ import pandas as pd
 
 from lucid.files import replacing
 
-
-def _inert(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula, with an apostrophe before it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+FORMULA_STARTS = ("=", "+", "-", "@")
+FLOAT_FORMAT = "%.9g"  # nine digits tell any two float32 apart
+_NUMERIC_KINDS = "biuf"  # NumPy's codes for booleans, integers and floats
 
 
 def write_csv(path: Path, table: pd.DataFrame, index: bool = True) -> None:
     """Write a table in which all text stays text. The byte order mark lets Excel recognise the UTF-8."""
-    safe = table.apply(lambda cells: cells if cells.dtype.kind in "biuf" else cells.astype(object).map(_inert))
-    safe = safe.rename(index=_inert, columns=_inert).rename_axis(index=_inert, columns=_inert)
+    escaped = table.apply(_escape_column)
+    escaped = escaped.rename(index=_escape, columns=_escape)
+    escaped = escaped.rename_axis(index=_escape, columns=_escape)
     with replacing(path) as partial:
-        safe.to_csv(partial, index=index, encoding="utf-8-sig", float_format="%.9g")
+        escaped.to_csv(partial, index=index, encoding="utf-8-sig", float_format=FLOAT_FORMAT)
+
+
+def _escape_column(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind in _NUMERIC_KINDS:
+        return cells
+    return cells.astype(object).map(_escape)
+
+
+def _escape(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    >>> _escape("=1+1"), _escape(-1)
+    ("'=1+1", -1)
+    """
+    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
+        return f"'{cell}"
+    return cell

@@ -1,9 +1,6 @@
 """Folders of images with masks or particles."""
 
-import hashlib
 import os
-import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +9,7 @@ import SimpleITK as sitk
 import trimesh
 from numpy.testing import assert_allclose
 
-from lucid.data import folders, load_hippocampus, read_shape_folder
+from lucid.data import read_shape_folder
 from lucid.surfaces import Mesh, distance_to, mask_surface
 
 ORIGIN, SPACING, CENTRE = np.array([-900.0, 700, 1500]), np.array([0.65, 0.65, 2.5]), np.array([13.0, 13, 20])
@@ -81,17 +78,3 @@ def test_shapeworks_own_particles_lie_on_its_surfaces():
         cohort = read_shape_folder(folder, particles=folder / "particles")
     for image, affine, points in zip(cohort.images, cohort.affines, cohort.points, strict=True):
         assert distance_to(points, mask_surface(image, affine)).mean() < 0.5
-
-
-def test_the_hippocampus_archive_is_downloaded_and_unpacked(study, server, monkeypatch):
-    root = study / folders.HIPPOCAMPUS
-    for folder, source in {"imagesTr": "images/a_1.nii.gz", "labelsTr": "images/a_2.nii.gz"}.items():
-        (root / folder).mkdir(parents=True)
-        shutil.copy(study / source, root / folder / "hippocampus_009.nii.gz")
-    with tarfile.open(server[0] / "all.tar", "w") as archive:
-        archive.add(root, root.name)
-    monkeypatch.setattr(folders, "HIPPOCAMPUS_URL", server[1] + "all.tar")
-    monkeypatch.setattr(
-        folders, "HIPPOCAMPUS_MD5", "md5:" + hashlib.md5((server[0] / "all.tar").read_bytes()).hexdigest()
-    )
-    assert load_hippocampus().subjects.tolist() == [5]
