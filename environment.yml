@@ -15,7 +15,11 @@ dependencies:
   - matplotlib-base>=3.10
   - seaborn-base
   - openpyxl
+  - beautifulsoup4
   - pooch
+  - requests
+  - tenacity>=8.3
+  - urllib3>=2
   - pyyaml
   - scikit-image
   - simpleitk

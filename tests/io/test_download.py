@@ -1,8 +1,11 @@
 """Downloads, from a server on the loopback address."""
 
 import hashlib
+import http.server
 import os
 import shutil
+import time
+from email.utils import formatdate
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from lucid.data.named import oasis, spinal_cord
 from lucid.io.download import fetch
 
 LUCID_DATA = os.environ.get("LUCID_DATA")
+TABLE = b"id,age\na,1\n"
+PAGE = b"\n<!DOCTYPE html><html><body>Please log in</body></html>"
 
 
 @pytest.mark.real_data
@@ -44,3 +49,85 @@ def test_without_the_data_a_message_says_what_to_put_where(server, monkeypatch, 
     monkeypatch.setenv("LUCID_DATA", str(tmp_path))
     with pytest.raises(FileNotFoundError, match="lacks 'oasis_cross-sectional"):
         load_cohort("oasis")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses that were asked for. None is taken."""
+    seconds = []
+    monkeypatch.setattr(time, "sleep", seconds.append)
+    return seconds
+
+
+@pytest.fixture
+def fetch_after(server, monkeypatch):
+    """Fetches a table without a hash from a server that first gives other answers: (status, headers, body) each."""
+    served, url = server
+    (served / "a.csv").write_bytes(TABLE)
+    serve_file = http.server.SimpleHTTPRequestHandler.do_GET
+    waiting = []
+
+    def answer(handler):
+        if not waiting:
+            serve_file(handler)
+            return
+        status, headers, body = waiting.pop(0)
+        handler.send_response(status)
+        for name, value in headers.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(body)
+
+    def fetch_table(*answers):
+        waiting.extend(answers)
+        (path,) = fetch("study", {"a.csv": (url + "a.csv", None)})
+        return path.read_bytes()
+
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", answer)
+    return fetch_table
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (429, {}, b""),
+        (503, {"Retry-After": "soon"}, PAGE),
+        (200, {}, PAGE),
+        (200, {}, b""),
+        (200, {"Content-Length": len(TABLE)}, TABLE[:5]),
+    ],
+)
+def test_a_passing_fault_is_retried_after_a_growing_pause(answer, fetch_after, pauses, capsys):
+    assert fetch_after(answer, answer) == TABLE
+    assert pauses == [1, 2]
+    assert "Trying again in 2 s" in capsys.readouterr().err
+
+
+def test_the_pause_is_as_long_as_the_server_asks(fetch_after, pauses):
+    date = formatdate(time.time() + 50, usegmt=True)
+    assert fetch_after((429, {"Retry-After": 7}, b""), (503, {"Retry-After": date}, b"")) == TABLE
+    assert pauses[0] == 7
+    assert 7 < pauses[1] <= 50
+
+
+@pytest.mark.parametrize(
+    ("answer", "message", "expected_pauses"),
+    [
+        ((200, {}, PAGE), "a web page", [1, 2, 4, 8]),
+        ((500, {}, b""), "status 500", [1, 2, 4, 8]),
+        ((429, {"Retry-After": 3600}, b""), "try again in 3600 s", []),
+        ((404, {}, PAGE), "status 404", []),
+    ],
+)
+def test_a_lasting_fault_is_named_and_not_cached(answer, message, expected_pauses, fetch_after, pauses, tmp_path):
+    with pytest.raises(FileNotFoundError, match=message):
+        fetch_after(*[answer] * 10)
+    assert pauses == expected_pauses
+    assert list((tmp_path / "cache" / "study").iterdir()) == []
+
+
+def test_a_page_in_the_cache_is_replaced(fetch_after, tmp_path):
+    cached = tmp_path / "cache" / "study" / "a.csv"
+    cached.parent.mkdir(parents=True)
+    cached.write_bytes(PAGE)
+    assert fetch_after() == TABLE
