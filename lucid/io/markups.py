@@ -5,50 +5,32 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from lucid.checks import listing
+from lucid.checks import check_choice, listing
+from lucid.io.coordinates import LPS_SIGNS
 from lucid.io.tables import Table
 
-_SIGNS = {"RAS": [1, 1, 1], "LPS": [-1, -1, 1]}
-_NAMES = ("landmark", "label", "name")
+NAME_COLUMNS = ("landmark", "label", "name")  # a table's first of these names its points
+AXIS_LETTERS = ("xyz", "lps", "ras")  # and the first of these that it has in full are its coordinates
 
-Points = list[tuple[str, np.ndarray]]
+_SIGNS_TO_RAS = {"RAS": np.array([1, 1, 1]), "LPS": LPS_SIGNS}
+_POSITION_STATUSES = ("defined", "undefined", "preview", "missing")  # Slicer's words. Only the first is placed
 
-
-def _json(text: str) -> Points:
-    return [
-        (point["label"], np.multiply(point["position"], _SIGNS[markup.get("coordinateSystem", "LPS")]))
-        for markup in json.loads(text)["markups"]
-        for point in markup["controlPoints"]
-        if point.get("positionStatus", "defined") == "defined"
-    ]
+# An .fcsv file states its system by name or by number. Its rows are id, x, y, z, seven cells of display, and label.
+_FCSV_SYSTEM = re.compile(r"#\s*CoordinateSystem\s*=\s*(\w+)")
+_FCSV_SYSTEM_NUMBERS = {"0": "RAS", "1": "LPS"}
+_FCSV_POSITION = slice(1, 4)
+_FCSV_LABEL = 11
 
 
-def _fcsv(text: str) -> Points:
-    stated = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text)
-    system = {"0": "RAS", "1": "LPS"}.get(stated[1], stated[1]) if stated else "RAS"
-    rows = csv.reader(line for line in text.splitlines() if line.strip() and not line.startswith("#"))
-    return [(row[11], np.array(row[1:4], dtype=float) * _SIGNS[system]) for row in rows]
-
-
-def _table(path: Path) -> Points:
-    table = Table(path)
-    lowered = {name.lower(): name for name in table.columns}
-    label = next((lowered[name] for name in _NAMES if name in lowered), None)
-    for letters in ("xyz", "lps", "ras"):
-        axes = [name for letter in letters for low, name in lowered.items() if re.match(rf"{letter}(\b|_)", low)]
-        if label and len(axes) == 3:
-            stated = [cell for low in lowered if "system" in low for cell in table.text(lowered[low]).dropna()]
-            signs = _SIGNS["LPS" if "lps" in " ".join([letters, axes[0], *stated]).lower() else "RAS"]
-            points = pd.concat(map(table.numbers, axes), axis=1)
-            if "defined" in lowered:  # Slicer's table gives a skipped point as zeros
-                points = points.where(table.numbers(lowered["defined"]) != 0, axis=0)
-            placed = points.notna().any(axis=1)
-            return list(zip(table.text(label)[placed], points[placed].to_numpy(float) * signs, strict=True))
-    raise ValueError(f"{path} needs the columns landmark, x, y and z. It has {listing(table.columns)}.")
+class Landmark(NamedTuple):
+    name: str
+    position: NDArray  # (3,), in RAS
 
 
 def read_landmarks(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -58,14 +40,82 @@ def read_landmarks(path: str | os.PathLike[str]) -> pd.DataFrame:
     are left out.
     """
     path = Path(path).expanduser()
-    if parse := {".json": _json, ".fcsv": _fcsv}.get(path.suffix.lower()):
-        try:
-            points = parse(path.read_text("utf-8-sig"))
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise ValueError(f"{path} is cut short, or holds no 3D Slicer markups ({error}).") from error
-    else:
-        points = _table(path)
-    if bad := [name for name, point in points if not name or not np.isfinite(point).all()]:
-        raise ValueError(f"{path}: each landmark needs a name and three coordinates, unlike {listing(bad)}.")
-    names = pd.Index([str(name).strip() for name, _ in points], name="landmark")
-    return pd.DataFrame([point for _, point in points], names, ["x", "y", "z"])
+    is_markups = path.suffix.lower() in (".json", ".fcsv")
+    landmarks = _read_markups(path) if is_markups else _read_landmark_table(path)
+    incomplete = [name for name, position in landmarks if not name or not np.isfinite(position).all()]
+    if incomplete:
+        raise ValueError(f"{path}: each landmark needs a name and three coordinates, unlike {listing(incomplete)}.")
+    names = pd.Index([str(landmark.name).strip() for landmark in landmarks], name="landmark")
+    return pd.DataFrame([landmark.position for landmark in landmarks], index=names, columns=["x", "y", "z"])
+
+
+def _read_markups(path: Path) -> list[Landmark]:
+    parse = _parse_json if path.suffix.lower() == ".json" else _parse_fcsv
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is cut short, or holds no 3D Slicer markups ({error}).") from error
+
+
+def _parse_json(text: str) -> list[Landmark]:
+    landmarks = []
+    for markup in json.loads(text)["markups"]:
+        system = markup.get("coordinateSystem", "LPS")
+        for point in filter(_is_placed, markup["controlPoints"]):
+            landmarks.append(Landmark(point["label"], np.multiply(point["position"], _SIGNS_TO_RAS[system])))
+    return landmarks
+
+
+def _is_placed(point: dict[str, Any]) -> bool:
+    status = point.get("positionStatus", "defined")
+    check_choice("positionStatus", status, _POSITION_STATUSES)
+    return status == "defined"
+
+
+def _parse_fcsv(text: str) -> list[Landmark]:
+    if not text.strip():
+        raise ValueError("it is empty")
+    stated = _FCSV_SYSTEM.search(text)
+    system = stated[1] if stated else "RAS"
+    system = _FCSV_SYSTEM_NUMBERS.get(system, system)
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    landmarks = []
+    for row in csv.reader(lines):
+        name = row[_FCSV_LABEL]
+        position = np.array(row[_FCSV_POSITION], dtype=float)
+        landmarks.append(Landmark(name, position * _SIGNS_TO_RAS[system]))
+    return landmarks
+
+
+def _read_landmark_table(path: Path) -> list[Landmark]:
+    table = Table(path)
+    columns = {name.lower(): name for name in table.columns}
+    name_columns = [columns[name] for name in NAME_COLUMNS if name in columns]
+    letters = next((letters for letters in AXIS_LETTERS if len(_axis_columns(columns, letters)) == 3), None)
+    if not name_columns or letters is None:
+        raise ValueError(f"{path} needs the columns landmark, x, y and z. It has {listing(table.columns)}.")
+
+    axes = _axis_columns(columns, letters)
+    is_lps = letters == "lps" or "lps" in axes[0].lower() or _states_lps(table, columns)
+    positions = pd.concat([table.numbers(axis) for axis in axes], axis=1)
+    placed = positions.notna().any(axis=1)
+    if "defined" in columns:  # Slicer's table gives a skipped point as zeros
+        placed &= table.numbers(columns["defined"]) != 0
+
+    names = table.text(name_columns[0])[placed]
+    in_ras = positions[placed].to_numpy(float) * _SIGNS_TO_RAS["LPS" if is_lps else "RAS"]
+    return [Landmark(name, position) for name, position in zip(names, in_ras, strict=True)]
+
+
+def _axis_columns(columns: dict[str, str], letters: str) -> list[str]:
+    """The columns named after these letters, as are "X", "x_lps" and "x (mm)". `columns` has each by its lower case."""
+    axes = []
+    for letter in letters:
+        axes += [name for lower, name in columns.items() if re.match(rf"{letter}(\b|_)", lower)]
+    return axes
+
+
+def _states_lps(table: Table, columns: dict[str, str]) -> bool:
+    """Whether a column such as coordinateSystem says LPS."""
+    systems = [table.text(name).dropna() for lower, name in columns.items() if "system" in lower]
+    return any("lps" in cell.lower() for cells in systems for cell in cells)

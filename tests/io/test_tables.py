@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from lucid import read_table
-from lucid.io import sheets
+from lucid.io import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*passed over")
 
@@ -80,39 +80,6 @@ def test_any_bytes_give_a_table_or_a_message_that_names_the_file(tmp_path_factor
     assert result
 
 
-@pytest.mark.parametrize("ending", ["xlsx", "ods", "parquet"])
-def test_workbooks_and_parquet(ending, tmp_path):
-    table = pd.DataFrame({"id": ["007", "070", "700"], "sex": ["M", "F", np.nan], "y": [1.234, np.nan, 2.0]})
-    path = tmp_path / f"t.{ending}"
-    table.set_index("id").to_parquet(path) if ending == "parquet" else table.to_excel(
-        path, index=False, startrow=2, startcol=1
-    )
-    assert_frame_equal(read_table(path), table)
-    path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(ValueError, match="can't be read"):
-        read_table(path)
-
-
-def test_sheets(tmp_path):
-    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
-        for k, name in enumerate(["Controls", "Patients"]):
-            pd.DataFrame({"y": [k]}).to_excel(book, sheet_name=name, index=False)
-    with pytest.warns(UserWarning, match="only the first is read"):
-        assert read_table(path)["y"].item() == 0
-    assert read_table(path, sheet="Patients")["y"].item() == 1
-    with pytest.raises(ValueError, match="Did you mean 'Patients'"):
-        read_table(path, sheet="patient")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def from_text(content, **options):
-        (tmp_path / "t.csv").write_text(content, encoding="utf-8")
-        return read_table(tmp_path / "t.csv", **options)
-
-    return from_text
-
-
 @pytest.mark.parametrize(
     ("text", "values"),
     [
@@ -148,12 +115,12 @@ def test_numbers(text, values, read):
         ("", "no table"),
     ],
 )
-def test_doubt_is_refused(text, message, read):
+def test_faults_and_ambiguities_are_refused(text, message, read):
     with pytest.raises(ValueError, match=message):
         read(text)
 
 
-def test_options_settle_doubt(read):
+def test_options_settle_ambiguities(read):
     assert read("a;y\n1;1,234\n", decimal=",")["y"].item() == 1.234
     assert read("a,y\n1.10,1\nNA,2\n", text=["a"])["a"].tolist() == ["1.10", "NA"]
 
@@ -170,7 +137,7 @@ def test_spellings_are_merged_and_reported(read):
 
 @pytest.mark.parametrize(("limit", "what"), [("MAX_BYTES", "bytes"), ("MAX_ROWS", "rows"), ("MAX_COLUMNS", "columns")])
 def test_limits_are_refused_before_parsing(limit, what, read, monkeypatch):
-    monkeypatch.setattr(sheets, limit, 2)
+    monkeypatch.setattr(limits, limit, 2)
     monkeypatch.delattr(pd, "read_csv")
     with pytest.raises(ValueError, match=f"{what}, and the limit is 2"):
         read("a,b,c\n" + "1,2,3\n" * 4)

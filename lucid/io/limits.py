@@ -1,0 +1,14 @@
+"""How large a table may be. A larger one is refused with a message, before it fills the memory."""
+
+from pathlib import Path
+
+MAX_BYTES = 2**31  # of a file, and of a workbook when it is unpacked
+MAX_ROWS = 20_000_000
+MAX_COLUMNS = 20_000
+MAX_SHEET_CELLS = 2**26  # a reference to each takes 512 MB, however few of them are filled
+
+
+def check_size(path: Path, count: int, most: int, what: str) -> None:
+    """Refuse a file that has more than `most` of something."""
+    if count > most:
+        raise ValueError(f"{path} has {count:,} {what}, and the limit is {most:,}. Save only the part that you need.")
