@@ -17,6 +17,11 @@ class Row(NamedTuple):
     cells: dict[int, Cell]
 
     @property
+    def number(self) -> int:
+        """As a spreadsheet or an editor counts it."""
+        return self.place + 1
+
+    @property
     def filled(self) -> int:
         return sum(cell is not None for cell in self.cells.values())
 
@@ -76,17 +81,15 @@ def _find_header(path: Path, rows: list[Row]) -> Row:
         header = row
 
     if all(cell is None or is_number(cell) for cell in header.cells.values()):
-        raise ValueError(f"{path} has no header: row {header.place + 1} holds only numbers. Add a row of column names.")
+        raise ValueError(f"{path} has no header: row {header.number} holds only numbers. Add a row of column names.")
     titles = sum(row.place < header.place for row in rows)
     if titles:
-        warn(
-            f"{path.name}: the header is row {header.place + 1}, and the {titles} filled rows above it are passed over."
-        )
+        warn(f"{path.name}: the header is row {header.number}, and the {titles} filled rows above it are passed over.")
     return header
 
 
 def _columns_named(row: Row, fullest: int) -> int:
-    """How many columns a row would name as the header. pandas leaves the cell above its index blank, and that counts."""
+    """How many columns a row would name as the header. The blank that pandas writes above its index counts."""
     lacks_only_the_first = row.cells.get(0) is None and row.filled == fullest - 1
     return fullest if lacks_only_the_first else row.filled
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lucid.io.images import write_mesh, write_particles
+from lucid.io.meshes import write_mesh, write_particles
 from lucid.surfaces import Mesh
 
 

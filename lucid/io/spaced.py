@@ -10,16 +10,15 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from lucid.io import limits
 from lucid.io.cells import is_empty, is_number
-from lucid.io.dates import date_readings
 
 MIN_SHARE_ALIKE = 0.75  # of the data rows. The others are then faults to report, and no sign of a single column
 
 _QUOTED = re.compile(r'"[^"]*"')
 _OTHER_DELIMITER = re.compile(r"[\t;|]|(?<!\d),|,(?!\d)")  # a comma between digits may be a decimal comma
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_SPACED_DATE = re.compile(rf"(\d\d?\.? (\d\d?\.|{_MONTH})|{_MONTH} \d\d?) \d{{2,4}}", re.IGNORECASE)
 
 Row = list[str]
 
@@ -99,11 +98,10 @@ def _holds_numbers(column: Sequence[str]) -> bool:
 
 
 def _is_one_value_a_row(rows: list[Row]) -> bool:
-    """Whether each row is better read whole: as "1 234", "3 May 2024", "12 kg" or "Patient 7"."""
+    """Whether each row is better read whole: as "1 234", "3 May 2024", "3. 5. 2024", "12 kg" or "Patient 7"."""
     wholes = [" ".join(row) for row in rows]
-    columns = list(zip(*rows, strict=True))
-    are_dates = len(columns) == 3 and bool(date_readings(pd.Series(wholes)))  # day, month and year
-    if are_dates or all(map(is_number, wholes)):
+    if all(is_number(whole) or _SPACED_DATE.fullmatch(whole) for whole in wholes):
         return True
+    columns = list(zip(*rows, strict=True))
     repeated_words = [column for column in columns if len(set(column)) == 1 and not is_number(column[0])]
     return len(repeated_words) == len(columns) - 1

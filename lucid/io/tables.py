@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from lucid.checks import check_choice, listing, suggestion, warn
 from lucid.io.cells import DECIMAL_MARKS, Cell, decimal_marks, is_empty, is_id, is_number, tidy, to_number, unit_of
-from lucid.io.dates import date_readings
 from lucid.io.header import named_columns
 from lucid.io.sheets import read_cells
 
@@ -89,7 +88,8 @@ class Table:
 
     def categories(self, name: str) -> pd.Series:
         """A column of labels. Those that differ only in case take their commonest spelling, with a warning."""
-        labels = self._labels(name)
+        distinct = [None if is_empty(value) else str(value) for value in self._values(name)]
+        labels = self._by_row(name, distinct, object)
         counts = labels.value_counts().sort_index()
         commonest_first = counts.sort_values(ascending=False, kind="stable").index
         commonest: dict[str, str] = {}
@@ -115,19 +115,6 @@ class Table:
         numbers = self._by_row(name, [to_number(value, mark) for value in values], float)
         is_integer = (numbers % 1 == 0) & (numbers.abs() < MAX_EXACT_INTEGER)
         return numbers.astype(np.int64) if is_integer.all() else numbers
-
-    def dates(self, name: str) -> pd.Series | None:
-        """A column of dates such as 2024-03-31 or 31.03.2024, as timestamps. None if it holds anything else.
-
-        Dates such as 01/02/2024 are an error, unless some of them show which number is the day.
-        """
-        labels = self._labels(name)
-        readings = date_readings(labels)
-        if len(readings) > 1:
-            differ = readings[0].notna() & (readings[0] != readings[1])
-            problem = "could have the day or the month first. Write dates like 2024-03-31."
-            raise self._cell_error(name, labels[differ].iloc[0], problem)
-        return readings[0] if readings else None
 
     def column(self, name: str, ids: bool = True) -> pd.Series:
         """A column as what it seems to be: numbers, categories or text.
@@ -156,20 +143,17 @@ class Table:
         codes = self.columns[name].codes
         return pd.Series(np.array(entries, dtype=dtype)[codes], self.rows, name=name)
 
-    def _labels(self, name: str) -> pd.Series:
-        labels = [None if is_empty(value) else str(value) for value in self._values(name)]
-        return self._by_row(name, labels, object)
-
     def _text_or_nan(self, name: str) -> pd.Series:
         empty = self._by_row(name, [is_empty(value) for value in self._values(name)], bool)
         return self.text(name).mask(empty)
 
     def _is_mostly_numbers(self, name: str) -> bool:
         """Whether most filled rows hold numbers, or at least half of the distinct values are numbers."""
-        flags = np.array([np.nan if is_empty(value) else is_number(value) for value in self._values(name)], dtype=float)
-        numbers = np.sum(flags == 1)
-        others = np.sum(flags == 0)
-        return numbers >= others or self._by_row(name, flags.tolist(), float).mean() > 0.5
+        flags = [None if is_empty(value) else is_number(value) for value in self._values(name)]
+        if flags.count(True) >= flags.count(False):
+            return True
+        share_of_filled_rows = self._by_row(name, flags, float).mean()
+        return share_of_filled_rows > 0.5
 
     def _cell_error(self, name: str, value: Cell, problem: str) -> ValueError:
         """An error that names the first cell of a column with this value."""

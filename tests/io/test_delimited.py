@@ -37,6 +37,7 @@ def test_spaces_separate_cells(text, read):
         ("body weight", ["12 kg", "15 kg"]),
         ("subject id", ["Patient 1", "Patient 2"]),
         ("date of birth", ["3 May 1961", "19 Oct 1970"]),
+        ("date of birth", ["3. 5. 1961", "19. 10. 1970"]),
     ],
 )
 def test_one_column_with_spaces_stays_whole(name, cells, read):
@@ -78,3 +79,12 @@ def test_other_row_names_are_kept(read):
 def test_other_long_rows_are_not_taken_for_row_names(text, read):
     with pytest.raises(ValueError, match="row 2 has more cells"):
         read(text)
+
+
+def test_a_date_and_a_number_are_two_columns(read):
+    assert read("day n\n2024-03-30 10\n2024-03-31 11\n")["n"].tolist() == [10, 11]
+
+
+def test_lines_longer_than_the_csv_modules_limit_for_a_cell(read):
+    names = ["a" * 70_000, "b" * 70_000]
+    assert read(",".join(names) + "\n1,2\n").columns.tolist() == names

@@ -125,6 +125,12 @@ def test_options_settle_ambiguities(read):
     assert read("a,y\n1.10,1\nNA,2\n", text=["a"])["a"].tolist() == ["1.10", "NA"]
 
 
+@pytest.mark.parametrize("spelling", ["%d.%m.%Y", "%d.%m.%y", "%Y.%m.%d.", "1.2.840.%j"])
+def test_many_dotted_dates_or_codes_are_text(spelling, read):
+    cells = pd.date_range("2023-12-20", periods=20).strftime(spelling).tolist()
+    assert read("\n".join(["day", *cells]))["day"].tolist() == cells
+
+
 def test_a_row_of_totals_draws_a_warning(read):
     with pytest.warns(UserWarning, match="row 4 starts with 'Total'"):
         assert len(read("id,y\na,1\nb,2\nTotal,3\n")) == 3

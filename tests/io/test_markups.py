@@ -34,3 +34,13 @@ SLICER = {
 def test_landmark_files(name, text, tmp_path):
     (tmp_path / name).write_text(text)
     assert read_landmarks(tmp_path / name).T.to_dict("list") == {"tip": [1.5, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [("a.fcsv", "", "it is empty"), ("a.mrk.json", json.dumps(SLICER).replace("missing", "Defined"), "positionStatus")],
+)
+def test_no_landmark_is_lost_silently(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        read_landmarks(tmp_path / name)
