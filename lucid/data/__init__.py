@@ -1,11 +1,12 @@
-"""Readers, named data sets and simulators."""
+"""Cohorts of measurements and of shapes: read from files, known by name, or simulated."""
 
 from lucid.data.cohort import Cohort
 from lucid.data.folders import read_shape_folder
 from lucid.data.hippocampus import load_hippocampus
 from lucid.data.named import load_cohort
 from lucid.data.shape_cohort import ShapeCohort
-from lucid.data.simulated.airway import airway_truth, simulate_airway
+from lucid.data.simulated.airway import simulate_airway
+from lucid.data.simulated.airway_anatomy import airway_truth
 from lucid.data.simulated.airway_ct import simulate_airway_ct
 from lucid.data.simulated.organs import simulate_organs
 from lucid.data.simulated.supershapes import simulate_supershapes

@@ -10,12 +10,21 @@ from numpy.typing import NDArray
 from lucid.checks import check_choice, check_count
 from lucid.splits import hold_back, subject_folds
 
+SUBJECTS_PER_TEST_SUBJECT = 5  # the paper tests on a fifth of the subjects
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cohort:
     """A long table, one row a measurement, and the roles of its columns.
 
-    `cohort[mask]` is the cohort of those rows. `notes` gives the source and counts what was left out.
+    A scan is one subject at one visit, and has a row for each position. `cohort[mask]` is the cohort of those rows.
+
+    >>> table = pd.DataFrame({"id": ["a", "a", "b"], "x": [0, 1, 0], "age": [4, 4, 9], "area": [51, 48, 80]})
+    >>> cohort = Cohort(title="Two", table=table, response="area", covariates=["age"], subject="id", position="x")
+    >>> list(cohort.X)
+    ['x', 'id', 'age']
+    >>> cohort[table["age"] > 5].y.tolist()
+    [80]
     """
 
     title: str
@@ -25,10 +34,15 @@ class Cohort:
     subject: str
     position: str | None = None
     visit: str | None = None
+    #: Priors: 1 if the response rises with a covariate, and -1 if it falls.
     monotonic: dict[str, int] = field(default_factory=dict)
+    #: Likewise, for each given covariate, how the others follow it.
     monotonic_dependence: dict[str, dict[str, int]] = field(default_factory=dict)
+    #: Positions that have names.
     landmarks: dict[str, float] = field(default_factory=dict)
+    #: The unit of each column that has one.
     units: dict[str, str] = field(default_factory=dict)
+    #: Sentences that give the source, and count what was left out.
     notes: list[str] = field(default_factory=list)
     simulated: bool = False
 
@@ -43,7 +57,8 @@ class Cohort:
     @property
     def X(self) -> pd.DataFrame:
         """The role columns and the covariates."""
-        return self.table[[name for name in self.roles.values() if name] + self.covariates]
+        role_columns = [name for name in self.roles.values() if name]
+        return self.table[role_columns + self.covariates]
 
     @property
     def y(self) -> pd.Series:
@@ -58,7 +73,8 @@ class Cohort:
     @property
     def scans(self) -> pd.DataFrame:
         """One row a scan, with its covariates."""
-        return self.table.drop_duplicates(self.scan_keys)[self.scan_keys + self.covariates]
+        first_rows = self.table.drop_duplicates(self.scan_keys)
+        return first_rows[self.scan_keys + self.covariates]
 
     @property
     def numeric(self) -> list[str]:
@@ -82,7 +98,9 @@ class Cohort:
         """Every `stride`-th position."""
         check_count("stride", stride)
         positions = self.positions
-        return self if positions is None else self[self.table[self.position].isin(positions[::stride])]
+        if positions is None:
+            return self
+        return self[self.table[self.position].isin(positions[::stride])]
 
     def locate(self, landmark: str | None) -> float | None:
         """The measured position nearest to a landmark; None for a cohort without positions."""
@@ -90,15 +108,21 @@ class Cohort:
         if positions is None:
             return None
         check_choice("landmark", landmark, self.landmarks)
-        return float(positions[np.abs(positions - self.landmarks[str(landmark)]).argmin()])
+        distances = np.abs(positions - self.landmarks[str(landmark)])
+        return float(positions[distances.argmin()])
 
     def at(self, landmark: str | None) -> Self:
         """The rows at a landmark; all rows for a cohort without positions."""
-        return self[self.table[self.position] == self.locate(landmark)] if self.position else self
+        if not self.position:
+            return self
+        return self[self._is_at(landmark)]
 
     def landmark_rows(self) -> dict[str, NDArray]:
         """For each landmark, a mask of its rows."""
-        return {name: (self.table[self.position] == self.locate(name)).to_numpy() for name in self.landmarks}
+        return {name: self._is_at(name) for name in self.landmarks}
+
+    def _is_at(self, landmark: str | None) -> NDArray:
+        return (self.table[self.position] == self.locate(landmark)).to_numpy()
 
     def split(self, seed: int = 0) -> tuple[Self, Self]:
         """Four fifths of the subjects to train on, and a fifth to test on.
@@ -107,20 +131,30 @@ class Cohort:
         Otherwise the test set is fold `seed` modulo 5 of `subject_folds`.
         """
         subjects = self.table[self.subject]
-        visits = self.scans[self.subject].value_counts()
-        once = visits.index[visits == 1]
-        room = round(len(visits) / 5) - (len(visits) - len(once))
-        if room > 0 and len(once) < len(visits):
-            test = ~subjects.isin(once[~hold_back(once, room / len(once), seed)]).to_numpy()
+        visit_counts = self.scans[self.subject].value_counts()
+        scanned_once = visit_counts.index[visit_counts == 1]
+        n_repeated = len(visit_counts) - len(scanned_once)
+        n_test = round(len(visit_counts) / SUBJECTS_PER_TEST_SUBJECT)
+
+        if 0 < n_repeated < n_test:
+            fills_test_set = hold_back(scanned_once, (n_test - n_repeated) / len(scanned_once), seed)
+            is_test = ~subjects.isin(scanned_once[~fills_test_set]).to_numpy()
         else:
-            test = subject_folds(subjects) == seed % 5
-        return self[~test], self[test]
+            folds = subject_folds(subjects, SUBJECTS_PER_TEST_SUBJECT)
+            is_test = folds == seed % SUBJECTS_PER_TEST_SUBJECT
+        return self[~is_test], self[is_test]
 
     def visit_pairs(self) -> tuple[Self, Self]:
         """Rows of consecutive visits at the same position: the earlier ones, and the later ones in step."""
         table = self.table.sort_values(self.scan_keys, kind="stable")
-        scan = table.groupby(self.scan_keys, sort=False).ngroup()
-        keys = table[[self.subject, *([self.position] if self.position else [])]].assign(_row=range(len(table)))
-        pairs = keys.assign(_scan=scan + 1).merge(keys.assign(_scan=scan), on=[*keys.columns[:-1], "_scan"])
-        before, after = (table.iloc[pairs[side]].reset_index(drop=True) for side in ("_row_x", "_row_y"))
-        return replace(self, table=before), replace(self, table=after)
+        # The scans are numbered in order of subject and visit, so a subject's next scan has the next number.
+        scan_number = table.groupby(self.scan_keys, sort=False).ngroup()
+        shared = [self.subject, self.position] if self.position else [self.subject]
+        row_number = range(len(table))
+        earlier = table[shared].assign(_later_scan=scan_number + 1, _earlier_row=row_number)
+        later = table[shared].assign(_later_scan=scan_number, _later_row=row_number)
+        pairs = earlier.merge(later, on=[*shared, "_later_scan"])
+
+        earlier_rows = table.iloc[pairs["_earlier_row"]].reset_index(drop=True)
+        later_rows = table.iloc[pairs["_later_row"]].reset_index(drop=True)
+        return replace(self, table=earlier_rows), replace(self, table=later_rows)

@@ -15,20 +15,32 @@ class ShapeCohort:
     """One entry an image in each list and array. `cohort[mask]` is the cohort of those images.
 
     A cohort read from masks has `surfaces`, and gets `points` and `faces` from a template. One read from
-    particles has points, and surfaces only as fine as they are.
+    particles has points, and surfaces only as fine as they are. What a cohort lacks is empty.
+
+    >>> from lucid.data import simulate_supershapes
+    >>> train, test = simulate_supershapes(n_images=12).split()
+    >>> len(train), test.points.shape
+    (11, (1, 128, 3))
     """
 
     title: str
     ids: NDArray
+    #: Whose image each is.
     subjects: NDArray
     images: list[NDArray]
-    affines: NDArray  # (n, 4, 4), from voxel indices to RAS
+    #: (n, 4, 4), from voxel indices to RAS.
+    affines: NDArray
     surfaces: list[Mesh]
-    test: NDArray  # which images are held out
-    points: NDArray = field(default_factory=lambda: np.empty((0, 0, 3)))  # (n, M, 3)
+    #: A mask of the images that are held out.
+    test: NDArray
+    #: (n, M, 3). Point m is the same place on every shape.
+    points: NDArray = field(default_factory=lambda: np.empty((0, 0, 3)))
+    #: (F, 3): triangles between the points, which all shapes share.
     faces: NDArray = field(default_factory=lambda: np.empty((0, 3), dtype=int))
-    people: pd.DataFrame = field(default_factory=pd.DataFrame)  # what else is known of each, if anything
-    masks: list[NDArray] = field(default_factory=list)  # if it was read from masks, on the images' voxels
+    #: What else is known of each image, such as the subject's age.
+    people: pd.DataFrame = field(default_factory=pd.DataFrame)
+    #: On the images' voxels, if the cohort was read from masks.
+    masks: list[NDArray] = field(default_factory=list)
     unit: str = "mm"
     notes: list[str] = field(default_factory=list)
 
@@ -37,12 +49,24 @@ class ShapeCohort:
 
     def __getitem__(self, which: Any) -> Self:
         rows = np.arange(len(self))[which]
-        arrays = {name: getattr(self, name)[rows] for name in ("ids", "subjects", "affines", "test")}
-        filled = [name for name in ("images", "surfaces", "masks") if getattr(self, name)]
-        lists: dict[str, Any] = {name: [getattr(self, name)[row] for row in rows] for name in filled}
-        points, people = (part.take(rows, axis=0) if len(part) else part for part in (self.points, self.people))
-        return replace(self, points=points, people=people, **arrays, **lists)
+        return replace(
+            self,
+            ids=self.ids[rows],
+            subjects=self.subjects[rows],
+            affines=self.affines[rows],
+            test=self.test[rows],
+            images=_select(self.images, rows),
+            surfaces=_select(self.surfaces, rows),
+            masks=_select(self.masks, rows),
+            points=self.points.take(rows, axis=0) if len(self.points) else self.points,
+            people=self.people.take(rows, axis=0) if len(self.people) else self.people,
+        )
 
     def split(self) -> tuple[Self, Self]:
         """The images to fit to, and the held-out ones."""
         return self[~self.test], self[self.test]
+
+
+def _select(items: list[Any], rows: NDArray) -> list[Any]:
+    """Those items of a list, unless the cohort lacks the list."""
+    return [items[row] for row in rows] if items else items

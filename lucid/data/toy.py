@@ -1,4 +1,4 @@
-"""Forwards released names, which now live in `lucid.data.simulated.toy`."""
+"""Forwards released names, which live in `lucid.data.simulated.toy`."""
 
 from lucid.data.simulated.toy import LOOSENESS, TIES, simulate_toy
 

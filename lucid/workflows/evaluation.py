@@ -1,4 +1,4 @@
-"""Forwards released names, which now live in `lucid.evaluation.cross_validation`."""
+"""Forwards released names, which live in `lucid.evaluation.cross_validation`."""
 
 from lucid.evaluation.cross_validation import by_landmark, cross_fit, cross_scores, marginal_nll, row_scores
 

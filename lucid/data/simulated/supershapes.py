@@ -1,48 +1,30 @@
-"""Simulated supershapes (Gielis 2003) and their images, as in section 4.1 of the BVIB-DeepSSM paper."""
+"""Simulated supershapes (Gielis 2003) and their images, as in section 4.1 of the BVIB-DeepSSM paper.
+
+A supershape is made from one closed curve in the plane, which is both its equator and, scaled, each of its meridians.
+A curve is held as its radii at `ANGLES`.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from lucid.checks import check_count
 from lucid.data.shape_cohort import ShapeCohort
+from lucid.data.simulated.imaging import directions, noisy_image, share_inside
 from lucid.surfaces import Mesh, triangulate
 
+ANGLES = np.linspace(-np.pi, np.pi, 1441)  # every quarter of a degree
+LOBES = (3, 7)  # the fewest and the most
+EXPONENT_DEGREES_OF_FREEDOM = 4  # of the chi-squared distribution of the superformula's exponents
 MAX_RADIUS_RATIO = 3.0  # beyond this a shape is a set of needles, thinner than a voxel
-TEXTURE, NOISE = 0.2, 0.05  # standard deviations before and after the blur, as shares of the contrast
-_ANGLES = np.linspace(-np.pi, np.pi, 1441)
 
-
-def _radii(rng: np.random.Generator) -> NDArray:
-    """The superformula at `_ANGLES`, scaled to at most 1, with 3 to 7 lobes and chi-squared curvature."""
-    phase = rng.integers(3, 8) * _ANGLES / 4
-    while True:
-        n1, n2 = rng.chisquare(4, 2)
-        log_radius = -np.log(np.abs(np.cos(phase)) ** n2 + np.abs(np.sin(phase)) ** n2) / n1
-        if np.ptp(log_radius) <= np.log(MAX_RADIUS_RATIO):
-            return np.exp(log_radius - log_radius.max())
-
-
-def directions(count: int) -> NDArray:
-    """Evenly spread unit vectors, on a Fibonacci spiral."""
-    z, longitude = 1 - (2 * np.arange(count) + 1) / count, np.pi * (3 - np.sqrt(5)) * np.arange(count)
-    return np.stack([np.sqrt(1 - z**2) * np.cos(longitude), np.sqrt(1 - z**2) * np.sin(longitude), z], axis=1)
-
-
-def _surface(radii: NDArray, rays: NDArray) -> NDArray:
-    """The spherical product of the curve with itself. Points correspond because their angles are the same."""
-    around = np.interp(np.arctan2(rays[:, 1], rays[:, 0]), _ANGLES, radii)
-    up = np.interp(np.arcsin(rays[:, 2]), _ANGLES, radii)
-    return rays * up[:, None] * np.stack([around, around, np.ones_like(around)], axis=1)
-
-
-def _solid(radii: NDArray, side: int, reach: float) -> NDArray:
-    """About how much of each voxel lies inside."""
-    axis = np.arange(side) - (side - 1) / 2
-    x, y = axis[:, None, None], axis[None, :, None]
-    flat = np.hypot(x, y) / np.interp(np.arctan2(y, x), _ANGLES, radii)
-    limit = reach * radii[np.rint((np.arctan2(axis, flat) + np.pi) / (_ANGLES[1] - _ANGLES[0])).astype(int)]
-    return np.clip(0.5 + limit - np.sqrt(flat**2 + axis**2), 0, 1)
+N_POINTS = 128
+N_MESH_VERTICES = 2000  # of the fine mesh, which stands for the true surface
+LARGEST_RADIUS = 0.42  # as a share of the image's side, which leaves a margin around the shape
+SMALLEST_SIDE = 16
+BLUR_RANGE = (1, 8)  # the blur's standard deviation in voxels, in an image whose side is BLUR_SIDE
+BLUR_SIDE = 80
+NOISE = 0.05  # as a share of the contrast; added after the blur, which would otherwise leave no noise
+IMAGES_PER_TEST_IMAGE = 12  # 100 of the default 1200 are held out
 
 
 def simulate_supershapes(*, n_images: int = 1200, side: int = 32, seed: int = 0) -> ShapeCohort:
@@ -54,20 +36,27 @@ def simulate_supershapes(*, n_images: int = 1200, side: int = 32, seed: int = 0)
     >>> simulate_supershapes(n_images=12).points.shape
     (12, 128, 3)
     """
-    check_count("n_images", n_images, least=12)
-    check_count("side", side, least=16)
-    rng, reach, centre = np.random.default_rng(seed), 0.42 * side, (side - 1) / 2
-    coarse, fine = directions(128), directions(2000)
-    fine_faces = triangulate(fine)
-    images, points, surfaces = [], [], []
+    check_count("n_images", n_images, least=IMAGES_PER_TEST_IMAGE)
+    check_count("side", side, least=SMALLEST_SIDE)
+    rng = np.random.default_rng(seed)
+    size = LARGEST_RADIUS * side
+    centre = (side - 1) / 2
+    point_directions = directions(N_POINTS)
+    vertex_directions = directions(N_MESH_VERTICES)
+    mesh_faces = triangulate(vertex_directions)
+
+    images = []
+    points = []
+    surfaces = []
     for _ in range(n_images):
-        radii, blur = _radii(rng), rng.uniform(1, 8) * side / 80
-        texture, noise = rng.standard_normal((2, side, side, side), dtype=np.float32)
-        sharp = _solid(radii, side, reach).astype(np.float32) + TEXTURE * texture
-        images.append(ndimage.gaussian_filter(sharp, blur) + NOISE * noise)
-        points.append(centre + reach * _surface(radii, coarse))
-        surfaces.append(Mesh(centre + reach * _surface(radii, fine), fine_faces))
+        curve = _draw_curve(rng)
+        blur = rng.uniform(*BLUR_RANGE) * side / BLUR_SIDE
+        images.append(noisy_image(rng, _solid(curve, side, size), blur, NOISE))
+        points.append(centre + size * _surface_points(curve, point_directions))
+        surfaces.append(Mesh(centre + size * _surface_points(curve, vertex_directions), mesh_faces))
+
     ids = np.array([f"shape{number:04d}" for number in range(n_images)])
+    n_test = n_images // IMAGES_PER_TEST_IMAGE
     return ShapeCohort(
         title="Simulated supershapes",
         ids=ids,
@@ -75,9 +64,49 @@ def simulate_supershapes(*, n_images: int = 1200, side: int = 32, seed: int = 0)
         images=images,
         affines=np.tile(np.eye(4), (n_images, 1, 1)),
         surfaces=surfaces,
-        test=np.arange(n_images) >= n_images - n_images // 12,
+        test=np.arange(n_images) >= n_images - n_test,
         points=np.array(points),
-        faces=triangulate(coarse),
+        faces=triangulate(point_directions),
         unit="voxels",
         notes=["Simulated."],
     )
+
+
+def _draw_curve(rng: np.random.Generator) -> NDArray:
+    """The radii of a random curve with m lobes, scaled to at most 1, by the superformula
+
+    r(angle) = (|cos(m angle / 4)|^n2 + |sin(m angle / 4)|^n2)^(-1 / n1).
+    """
+    lobes = rng.integers(*LOBES, endpoint=True)
+    phase = lobes * ANGLES / 4
+    while True:
+        n1, n2 = rng.chisquare(EXPONENT_DEGREES_OF_FREEDOM, 2)
+        log_radii = -np.log(np.abs(np.cos(phase)) ** n2 + np.abs(np.sin(phase)) ** n2) / n1
+        if np.ptp(log_radii) <= np.log(MAX_RADIUS_RATIO):
+            return np.exp(log_radii - log_radii.max())
+
+
+def _surface_points(curve: NDArray, unit_vectors: NDArray) -> NDArray:
+    """The spherical product of the curve with itself, as points (M, 3), one for each unit vector (M, 3).
+
+    The vector (x, y, z) moves to r(latitude) * (r(longitude) x, r(longitude) y, z). Two shapes' points correspond
+    because their angles are the same.
+    """
+    x, y, z = unit_vectors.T
+    longitude_radius = np.interp(np.arctan2(y, x), ANGLES, curve)
+    latitude_radius = np.interp(np.arcsin(z), ANGLES, curve)
+    stretch = np.stack([longitude_radius, longitude_radius, np.ones_like(z)], axis=1)
+    return unit_vectors * latitude_radius[:, None] * stretch
+
+
+def _solid(curve: NDArray, side: int, size: float) -> NDArray:
+    """About how much of each voxel (side, side, side) lies inside the supershape whose largest radius is `size`."""
+    axis = np.arange(side) - (side - 1) / 2
+    x, y, z = np.ix_(axis, axis, axis)
+    # Undoing the stretch by longitude leaves a solid of revolution, whose outline is the curve.
+    longitude_radius = np.interp(np.arctan2(y, x), ANGLES, curve)
+    from_axis = np.hypot(x, y) / longitude_radius
+    latitude = np.arctan2(z, from_axis)
+    angle_step = ANGLES[1] - ANGLES[0]
+    nearest_angle = np.rint((latitude + np.pi) / angle_step).astype(int)
+    return share_inside(size * curve[nearest_angle], np.sqrt(from_axis**2 + z**2))
