@@ -1,7 +1,9 @@
 """Figures. Each function draws on the matplotlib axes that it is given, and returns them."""
 
-from lucid.plots.atlas import band, centiles, conditional, covariate_view, deviations, history, profiles, worm
-from lucid.plots.shape import TOWARDS_VIEWER, image_slice, painted, surface, tube
+from lucid.plots.atlas import conditional, covariate_view, history
+from lucid.plots.curves import band, centiles, deviations, profiles, worm
+from lucid.plots.images import image_slice, tube
+from lucid.plots.shape import TOWARDS_VIEWER, painted, surface
 from lucid.plots.style import COLOURS, grid, use_style
 
 __all__ = [

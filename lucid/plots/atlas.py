@@ -1,56 +1,25 @@
-"""Figures of cohorts and atlases."""
+"""Figures of a fitted atlas: its training, and what it has learned about each covariate."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from lucid.atlas import Atlas
+from lucid.atlas.estimator import Atlas
 from lucid.checks import check_choice
-from lucid.data import Cohort
-from lucid.plots.style import COLOURS
+from lucid.data.cohort import Cohort
+from lucid.plots.curves import band
+from lucid.plots.style import COLOURS, CURVE_WIDTH, GUIDE_GREY, RANGE_ALPHA
 
+# The views of a covariate, and their titles
 VIEWS = {"effect": "own effect", "independent": "marginal, dependence ignored", "marginal": "marginal"}
-
-
-def band(ax: Axes, x: ArrayLike, mean: ArrayLike, std: ArrayLike, label: str = "atlas", colour: str = "fit") -> Axes:
-    """A mean curve with two standard deviations on each side."""
-    x, mean, std = (np.asarray(part) for part in (x, mean, std))
-    ax.fill_between(x, mean - 2 * std, mean + 2 * std, color=COLOURS[colour], alpha=0.18, linewidth=0, zorder=2)
-    ax.plot(x, mean, color=COLOURS[colour], linewidth=2, label=f"{label} ± 2 SD", zorder=3)
-    return ax
-
-
-def centiles(ax: Axes, x: ArrayLike, quantiles: NDArray) -> Axes:
-    """A centile chart from an odd number of columns, in order: the middle one as a line, and nested ranges."""
-    x, middle = np.asarray(x), quantiles.shape[1] // 2
-    for k in range(middle):
-        ax.fill_between(x, quantiles[:, k], quantiles[:, -1 - k], color=COLOURS["fit"], alpha=0.13, linewidth=0)
-    ax.plot(x, quantiles[:, middle], color=COLOURS["fit"], linewidth=2, label="median")
-    return ax
-
-
-def profiles(
-    ax: Axes,
-    cohort: Cohort,
-    colour: str = "train",
-    label: str | None = None,
-    alpha: float = 0.4,
-    landmarks: bool = False,
-) -> Axes:
-    """One line a scan, along the position."""
-    lines = [scan[[cohort.position, cohort.response]].to_numpy() for _, scan in cohort.table.groupby(cohort.scan_keys)]
-    ax.add_collection(LineCollection(lines, color=COLOURS[colour], alpha=alpha, linewidth=0.7, label=label))
-    ax.autoscale()
-    ax.set(xlabel=cohort.label(str(cohort.position)), ylabel=cohort.label(cohort.response))
-    for name, place in cohort.landmarks.items() if landmarks else ():
-        ax.axvline(place, color="0.8", linewidth=0.8, zorder=0)
-        ax.text(place, 1, name, transform=ax.get_xaxis_transform(), rotation=90, va="top", ha="right", size=8)
-    return ax
+MARKERS = {"train": "o", "test": "^"}
+DATA_POINTS: dict[str, Any] = {"s": 9, "alpha": 0.5, "linewidth": 0}
+MOST_DISCRETE_VALUES = 20  # a covariate with no more values than this, such as a rating, is drawn at those alone
+GRID_SIZE = 40  # any other is drawn at this many, evenly spaced
 
 
 def history(ax: Axes, atlas: Atlas) -> Axes:
@@ -59,30 +28,11 @@ def history(ax: Axes, atlas: Atlas) -> Axes:
     ax.plot(losses["training"], color=COLOURS["train"], label="training subjects")
     ax.plot(losses["validation"], color=COLOURS["test"], label="held-back subjects")
     if losses.index.name == "epoch":
-        ax.axvline(losses["validation"].idxmin(), color="0.6", linestyle=":", label="kept")
+        ax.axvline(losses["validation"].idxmin(), color=GUIDE_GREY, linestyle=":", label="kept")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel=losses.index.name, ylabel="NLL (nats)")
     ax.legend()
     return ax
-
-
-def _points(ax: Axes, train: Cohort, test: Cohort, x: str, y: str) -> Any:
-    """Scatter both sets, and return a grid over the training range of x."""
-    for cohort, colour, marker in ((train, "train", "o"), (test, "test", "^")):
-        table = cohort.table.drop_duplicates(cohort.scan_keys)
-        ax.scatter(
-            table[x],
-            table[y],
-            s=9,
-            color=COLOURS[colour],
-            marker=marker,
-            alpha=0.5,
-            linewidth=0,
-            label=colour,
-        )
-    ax.set(xlabel=train.label(x), ylabel=train.label(y))
-    seen = np.unique(train.table[x].dropna())
-    return seen if len(seen) <= 20 else np.linspace(seen[0], seen[-1], 40)
 
 
 def covariate_view(
@@ -94,49 +44,56 @@ def covariate_view(
     landmark: str | None,
     view: str = "marginal",
 ) -> Axes:
-    """The response against one covariate at a landmark, under one of the three `VIEWS` of the paper's Fig. 2.
+    """The response against one covariate at a landmark, under one of the three views of the paper's Fig. 2.
 
-    The own effect is drawn on top of the intercept, so that it can be held against the data.
+    - "effect": the covariate's effect alone, drawn on top of the intercept, so that it can be held against the data.
+    - "independent": the marginal, as if the other covariates did not follow this one.
+    - "marginal": the marginal, with the other covariates as they are at each value of this one.
     """
     check_choice("view", view, VIEWS)
-    values, at = (
-        _points(ax, train.at(landmark), test.at(landmark), name, train.response),
-        train.locate(landmark),
-    )
+    train_at_landmark = train.at(landmark)
+    _scatter_scans(ax, train_at_landmark, test.at(landmark), name, train.response)
+    values = _values_to_draw(train_at_landmark.table[name])
+    position = train.locate(landmark)
     if view == "effect":
-        own, base = atlas.effect(name, values, at), atlas.intercept(at)
-        mean, variance = (own[part].to_numpy() + base[part].item() for part in ("mean", "variance"))
-        mean, variance = atlas.family_.moments(mean, np.sqrt(variance))
-        std = np.sqrt(variance)
+        curve = _effect_on_intercept(atlas, name, values, position)
     else:
-        mean, std = atlas.marginal(name, values, at, dependence=view == "marginal")[["mean", "std"]].to_numpy().T
+        curve = atlas.marginal(name, values, position, dependence=view == "marginal")
     ax.set_title(VIEWS[view])
-    return band(ax, values, mean, std)
+    return band(ax, values, curve["mean"], curve["std"])
 
 
 def conditional(ax: Axes, atlas: Atlas, train: Cohort, test: Cohort, name: str, given: str) -> Axes:
     """p(name | given) for two numeric covariates: its mean and central 95%, over the scans."""
-    curve = atlas.conditional(name, given, _points(ax, train, test, given, name))
-    ax.fill_between(curve[given], curve["lower"], curve["upper"], color=COLOURS["fit"], alpha=0.18, linewidth=0)
-    ax.plot(curve[given], curve["mean"], color=COLOURS["fit"], linewidth=2, label="mean and 95%")
+    _scatter_scans(ax, train, test, given, name)
+    curve = atlas.conditional(name, given, _values_to_draw(train.table[given]))
+    ax.fill_between(curve[given], curve["lower"], curve["upper"], color=COLOURS["fit"], alpha=RANGE_ALPHA, linewidth=0)
+    ax.plot(curve[given], curve["mean"], color=COLOURS["fit"], linewidth=CURVE_WIDTH, label="mean and 95%")
     return ax
 
 
-def deviations(ax: Axes, cohort: Cohort, z: ArrayLike, label: str, colour: str = "fit") -> Axes:
-    """A group's mean z-score along the position, with two standard errors on each side."""
-    by_place = pd.Series(np.asarray(z)).groupby(cohort.table[cohort.position].to_numpy())
-    mean, error = by_place.mean(), by_place.sem()
-    ax.fill_between(mean.index, mean - 2 * error, mean + 2 * error, color=COLOURS[colour], alpha=0.18, linewidth=0)
-    ax.plot(mean, color=COLOURS[colour], linewidth=2, label=label)
-    ax.axhline(0, color="0.6", linewidth=0.8)
-    ax.set(xlabel=cohort.label(str(cohort.position)), ylabel="mean z-score ± 2 SE")
-    return ax
+def _effect_on_intercept(atlas: Atlas, name: str, values: NDArray, position: float | None) -> pd.DataFrame:
+    """The response's mean and std at each value, from the intercept and this covariate's effect alone."""
+    effect = atlas.effect(name, values, position)
+    intercept = atlas.intercept(position)
+    # Means and variances add on the family's scale, from which `moments` leads back to the response's.
+    additive_mean = effect["mean"].to_numpy() + intercept["mean"].item()
+    additive_variance = effect["variance"].to_numpy() + intercept["variance"].item()
+    mean, variance = atlas.family_.moments(additive_mean, np.sqrt(additive_variance))
+    return pd.DataFrame({"mean": mean, "std": np.sqrt(variance)})
 
 
-def worm(ax: Axes, table: pd.DataFrame) -> Axes:
-    """A worm plot, from the table that `lucid.evaluation.calibration.worm` gives."""
-    ax.fill_between(table["normal"], -table["limit"], table["limit"], color="0.9", linewidth=0)
-    ax.axhline(0, color="0.6", linewidth=0.8)
-    ax.plot(table["normal"], table["deviation"], color=COLOURS["fit"], linewidth=2)
-    ax.set(xlabel="normal quantile", ylabel="deviation (z)")
-    return ax
+def _scatter_scans(ax: Axes, train: Cohort, test: Cohort, x: str, y: str) -> None:
+    """One column against another, with a point for each scan of both sets."""
+    for part, cohort in {"train": train, "test": test}.items():
+        scans = cohort.table.drop_duplicates(cohort.scan_keys)
+        ax.scatter(scans[x], scans[y], color=COLOURS[part], marker=MARKERS[part], label=part, **DATA_POINTS)
+    ax.set(xlabel=train.label(x), ylabel=train.label(y))
+
+
+def _values_to_draw(column: pd.Series) -> NDArray:
+    """The values of a covariate at which to draw a curve, over the range that the column has."""
+    distinct = np.unique(column.dropna())
+    if len(distinct) <= MOST_DISCRETE_VALUES:
+        return distinct
+    return np.linspace(distinct[0], distinct[-1], GRID_SIZE)

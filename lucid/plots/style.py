@@ -16,16 +16,53 @@ COLOURS = {
     "truth": "#000000",
 }
 
+CURVE_WIDTH = 2
+THIN_WIDTH = 0.8  # of lines that are there to read the curves by
+PROFILE_WIDTH = 0.7  # hundreds of profiles share a figure
+RANGE_ALPHA = 0.18
+NESTED_RANGE_ALPHA = 0.13  # fainter, because nested ranges lie on top of each other
+LANDMARK_FONT_SIZE = 8
+
+# Matplotlib reads a number in quotes as a grey, from black at 0 to white at 1.
+GUIDE_GREY = "0.6"
+LANDMARK_GREY = "0.8"
+LIMITS_GREY = "0.9"
+
+# Data points are at level 1 in matplotlib's order of drawing.
+BEHIND_DATA = 0
+OVER_DATA = 2
+ON_TOP = 3
+
+FONT_SCALE = 0.85  # of seaborn's sizes for notebooks, since the panels are small
+MATPLOTLIB_SETTINGS = {
+    "figure.dpi": 80,
+    "savefig.dpi": 130,
+    "figure.constrained_layout.use": True,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a $ in a column's name stays a $
+}
+
 
 def use_style() -> None:
     """Apply the course's palette and sizes to matplotlib."""
     import seaborn as sns  # here, because it imports IPython, and a study's report draws without that
 
-    sizes = {"figure.dpi": 80, "savefig.dpi": 130, "figure.constrained_layout.use": True, "font.size": 10}
-    plain = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "text.parse_math": False}
-    sns.set_theme("notebook", "ticks", list(COLOURS.values()), font_scale=0.85, rc=sizes | plain)
+    palette = list(COLOURS.values())
+    sns.set_theme(context="notebook", style="ticks", palette=palette, font_scale=FONT_SCALE, rc=MATPLOTLIB_SETTINGS)
 
 
 def grid(rows: int = 1, columns: int = 1, size: tuple[float, float] = (3.5, 2.8), **options: Any) -> tuple[Figure, Any]:
-    """A figure and its axes as a (rows, columns) array, with panels of one size in inches."""
-    return plt.subplots(rows, columns, figsize=(size[0] * columns, size[1] * rows), squeeze=False, **options)
+    """A figure and its axes as a (rows, columns) array, with panels of one size in inches.
+
+    The options are those of `matplotlib.pyplot.subplots`.
+
+    >>> figure, axes = grid(1, 2, size=(3, 2))
+    >>> axes.shape, figure.get_size_inches()
+    ((1, 2), array([6., 2.]))
+    >>> plt.close(figure)
+    """
+    figure_size = (size[0] * columns, size[1] * rows)
+    return plt.subplots(rows, columns, figsize=figure_size, squeeze=False, **options)
