@@ -8,7 +8,12 @@ from tqdm.auto import tqdm
 
 Item = TypeVar("Item")
 
+DELAY_SECONDS = 1  # a loop that ends sooner shows no bar
+
 
 def progress_bar(items: Iterable[Item], label: str, show: bool) -> Iterable[Item]:
-    """A bar that appears after a second and clears itself. TQDM_DISABLE hides it, in notebooks too."""
-    return tqdm(items, label, leave=False, delay=1) if show and not os.environ.get("TQDM_DISABLE") else items
+    """The items, with a bar that appears after a second and clears itself. TQDM_DISABLE hides it."""
+    # tqdm reads that variable by itself only in a terminal: its bar for notebooks overrides it.
+    if not show or os.environ.get("TQDM_DISABLE"):
+        return items
+    return tqdm(items, desc=label, leave=False, delay=DELAY_SECONDS)

@@ -1,4 +1,7 @@
-"""Splits by subject, so that nobody is on both sides."""
+"""Splits by subject, so that nobody is on both sides.
+
+A subject's side depends on the ids alone, and not on the order of the rows or how many each subject has.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,8 @@ def subject_folds(subjects: ArrayLike, n_folds: int = 5) -> NDArray:
     >>> subject_folds([2, 10, 2, 1], n_folds=2)
     array([0, 1, 0, 0])
     """
-    return pd.factorize(pd.Series(subjects).astype(str), sort=True)[0] % n_folds
+    places, _ = pd.factorize(pd.Series(subjects).astype(str), sort=True)
+    return places % n_folds
 
 
 def hold_back(subjects: ArrayLike, fraction: float, seed: int) -> NDArray:
@@ -20,6 +24,8 @@ def hold_back(subjects: ArrayLike, fraction: float, seed: int) -> NDArray:
     >>> int(hold_back(["a", "a", "b", "b", "c", "c"], 1 / 3, seed=0).sum())
     2
     """
-    codes, ids = pd.factorize(pd.Series(subjects), sort=True)
-    count = min(max(round(fraction * len(ids)), 1), len(ids) - 1)
-    return np.isin(codes, np.random.default_rng(seed).permutation(len(ids))[:count])
+    places, ids = pd.factorize(pd.Series(subjects), sort=True)
+    n_held = max(round(fraction * len(ids)), 1)
+    n_held = min(n_held, len(ids) - 1)
+    shuffled = np.random.default_rng(seed).permutation(len(ids))
+    return np.isin(places, shuffled[:n_held])

@@ -1,1 +1,1 @@
-"""How well a model does on people that it has not seen."""
+"""How well a model does on people that it was not fitted to."""
