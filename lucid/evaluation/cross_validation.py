@@ -6,6 +6,7 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from lucid.atlas.estimator import Atlas
+from lucid.atlas.tables import response
 from lucid.data.cohort import Cohort
 from lucid.metrics import gaussian_nll, summary
 from lucid.splits import subject_folds
@@ -18,7 +19,13 @@ def row_scores(atlas: Atlas, cohort: Cohort) -> pd.DataFrame:
     """
     X = cohort.X
     y = cohort.y
-    return pd.DataFrame({"y": y, "mean": atlas.predict(X), "log_prob": atlas.log_prob(X, y), "z": atlas.z_score(X, y)})
+    if type(atlas) is Atlas:  # not a subclass or a wrapper, whose three methods may differ from its distribution
+        predicted = atlas.distribution(X)
+        values = response(y, X)
+        scores = {"mean": predicted.mean, "log_prob": predicted.log_prob(values), "z": predicted.z_score(values)}
+    else:
+        scores = {"mean": atlas.predict(X), "log_prob": atlas.log_prob(X, y), "z": atlas.z_score(X, y)}
+    return pd.DataFrame({"y": y, **scores})
 
 
 def by_landmark(atlas: Atlas, cohort: Cohort) -> pd.DataFrame:
@@ -44,14 +51,14 @@ def _fit(atlas: Atlas, cohort: Cohort) -> Atlas:
 def cross_scores(atlas: Atlas, cohort: Cohort, n_folds: int = 5, n_jobs: int | None = None) -> pd.DataFrame:
     """`row_scores` of every row, in order, from the atlas that was fitted without its subject.
 
-    >>> from lucid.data import simulate_airway
-    >>> cohort = simulate_airway(n_children=60, n_depths=2, crop=False).complete()
-    >>> scores = cross_scores(Atlas(**cohort.roles), cohort, n_folds=2)
+    >>> from lucid.data import load_cohort
+    >>> cohort = load_cohort("als").at("node 35")
+    >>> scores = cross_scores(Atlas(**cohort.roles, random_state=0), cohort, n_folds=2)
     >>> list(scores), scores["y"].equals(cohort.y)
     (['y', 'mean', 'log_prob', 'z'], True)
     """
     fits = cross_fit(atlas, cohort, n_folds, n_jobs)
-    scores = pd.concat(row_scores(model, held_out) for model, held_out in fits)
+    scores = pd.concat([row_scores(model, held_out) for model, held_out in fits])
     # The scores come fold by fold. They go back by position, since a table's index may repeat a label.
     folds = subject_folds(cohort.table[cohort.subject], n_folds)
     original_rows = np.argsort(folds, kind="stable")
