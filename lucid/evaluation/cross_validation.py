@@ -52,7 +52,7 @@ def cross_scores(atlas: Atlas, cohort: Cohort, n_folds: int = 5, n_jobs: int | N
     """`row_scores` of every row, in order, from the atlas that was fitted without its subject.
 
     >>> from lucid.data import load_cohort
-    >>> cohort = load_cohort("als").at("node 35")
+    >>> cohort = load_cohort("als").thin(50)
     >>> scores = cross_scores(Atlas(**cohort.roles, random_state=0), cohort, n_folds=2)
     >>> list(scores), scores["y"].equals(cohort.y)
     (['y', 'mean', 'log_prob', 'z'], True)
