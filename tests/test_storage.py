@@ -1,5 +1,7 @@
+import hashlib
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -89,3 +91,23 @@ def test_cuda_and_cpu_agree(make, atlas, study, tmp_path):
     on_cpu = lucid.load(tmp_path / "atlas", device="cpu")
     assert_allclose(on_cpu.z_score(X, y), on_gpu.z_score(X, y), atol=1e-3)
     assert np.allclose(on_cpu.marginal("age", [5], 0.5), on_gpu.marginal("age", [5], 0.5), rtol=1e-3)
+
+
+def test_any_flipped_bit_is_refused(tmp_path):
+    path = tmp_path / "model"
+    storage.write(path, {"kind": "Atlas", "state": {"seed": 12}}, {"weights": torch.arange(3.0)})
+    whole = path.read_bytes()
+    assert storage.read(path)[0]["state"] == {"seed": 12}
+    for bit in range(8 * len(whole)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="checksum|cut short|Upgrade"):
+            storage.read(path)
+
+
+def test_the_checksum_is_what_the_manual_says(atlas, tmp_path):
+    atlas.save(tmp_path / "atlas")
+    content = (tmp_path / "atlas").read_bytes()
+    checksum = re.search(rb"sha256\W+([0-9a-f]{64})", content)[1]
+    assert hashlib.sha256(content.replace(checksum, b"0" * 64)).hexdigest().encode() == checksum

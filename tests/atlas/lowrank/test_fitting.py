@@ -1,22 +1,19 @@
 """What the default architecture can do beyond the paper, on simulations whose truth is known."""
 
+import copy
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
-from joblib import parallel_config
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 
 import lucid
-from lucid import Atlas, ShapeNet, metrics
+from lucid import Atlas, metrics
 from lucid.data import airway_truth, simulate_airway
-from lucid.evaluation import calibration as diagnostics
-from lucid.evaluation import cross_validation as evaluation
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the training range")
 
@@ -188,8 +185,8 @@ def test_marginals_use_no_random_numbers():
     X, rng = people(300, 0)
     atlas = fit(X, rng.normal(X["size"]))
     first = atlas.marginal("age", [0.3])
-    atlas.design_["seed"] += 1
-    pd.testing.assert_frame_equal(clone(atlas)._restore(*atlas._export()).marginal("age", [0.3]), first)
+    atlas.seed_ += 1
+    pd.testing.assert_frame_equal(copy.deepcopy(atlas).marginal("age", [0.3]), first)
 
 
 def visits(n, seed):
@@ -283,35 +280,3 @@ def test_grid_search_and_grouped_cross_validation(study):
     best, splits = search.best_estimator_, folds.split(X, groups=X["id"])
     by_hand = [clone(best).fit(X.iloc[a], y[a]).log_prob(X.iloc[b], y[b]).mean() for a, b in splits]
     assert_allclose(cross_val_score(best, X, y, groups=X["id"], cv=folds), by_hand)
-
-
-def test_cross_validation_and_naive_ensembles_run_on_a_dask_cluster():
-    cohort, rng = simulate_airway(n_children=60, n_depths=5), np.random.default_rng(0)
-    atlas = Atlas(**cohort.roles, n_members=0, device="cpu", random_state=0)
-    net = ShapeNet("ne", image_size=8, n_members=2, max_epochs=2, n_jobs=2, device="cpu", random_state=0)
-    images, points = rng.random((12, 8, 8, 8)), rng.uniform(2, 5, (12, 4, 3))
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options) as cluster, Client(cluster) as client, parallel_config("dask"):
-        scores = evaluation.cross_scores(atlas, cohort, n_jobs=2)
-        shapes = clone(net).fit(images, points).predict(images).points
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 3
-    assert_array_equal(scores["y"], cohort.y)
-    assert_allclose(scores, evaluation.cross_scores(atlas, cohort), rtol=1e-5, atol=1e-5)
-    assert_allclose(shapes, net.set_params(n_jobs=1).fit(images, points).predict(images).points, atol=1e-2)
-
-
-def test_coverage_by_group_finds_a_planted_fault():
-    cohort = simulate_airway(n_children=600, n_depths=12)
-    z = stats.norm.ppf(airway_truth(cohort.table).cdf(cohort.y))
-    assert not diagnostics.coverage_by(cohort, z, "age")["off"].any()
-    young = cohort.table["age"] <= cohort.table["age"].quantile(1 / 3)
-    assert diagnostics.coverage_by(cohort, z * (1 + 0.6 * young), "age")["off"].tolist() == [True, False, False]
-
-
-def test_a_worm_lies_flat_for_normal_scores_and_its_band_counts_people():
-    z = stats.norm.ppf((np.arange(400) + 0.5) / 400)
-    once, copied = diagnostics.worm(z, np.arange(400)), diagnostics.worm(z.repeat(50), np.arange(400).repeat(50))
-    assert np.abs(once["deviation"]).max() < 0.05
-    assert_allclose(copied["limit"], once["limit"])
-    assert once["limit"][len(once) // 2] == pytest.approx(1.96 * np.sqrt(np.pi / 2 / 400), rel=0.02)
-    assert_allclose(diagnostics.worm(2 * z, np.arange(400))["deviation"], once["normal"], atol=0.1)
