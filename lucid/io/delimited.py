@@ -84,7 +84,10 @@ def _decode(path: Path) -> str:
     """A file's text, with a plain line feed at the end of each line."""
     from bs4 import UnicodeDammit  # not before it is needed, so that `import lucid` does without it
 
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
+    content = path.read_bytes()
+    if not content:  # the library would log that it replaced characters
+        return ""
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
     text = decoded.unicode_markup or ""
     # Where the stated encodings fail, the library guesses another, or replaces bytes. Either could garble ids.
     stated = decoded.original_encoding in [decoded.detector.sniffed_encoding, *_ENCODINGS]
@@ -100,8 +103,8 @@ def find_delimiter(head: str) -> str:
     >>> find_delimiter("Volumes, 2024\nid;volume\na;1,5\nb;2,5\n")
     ';'
     """
-    # Neither csv.Sniffer, which pandas uses, nor CleverCSV does this job. Each chooses wrongly for some tables that
-    # have a title, decimal commas or marks within their text.
+    # csv.Sniffer, which pandas uses, and CleverCSV each choose another mark for some tables that this reads, so
+    # neither can take its place without changing how users' files are read.
     scores = {delimiter: _delimiter_score(head, delimiter) for delimiter in DELIMITERS}
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] else ","

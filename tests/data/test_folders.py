@@ -15,10 +15,10 @@ from lucid.surfaces import Mesh, distance_to, mask_surface
 ORIGIN, SPACING, CENTRE = np.array([-900.0, 700, 1500]), np.array([0.65, 0.65, 2.5]), np.array([13.0, 13, 20])
 
 
-def ellipsoid(radii=(9, 6, 14)):
+def box():
     """A mask whose centre is ORIGIN + CENTRE in LPS."""
-    offsets = np.moveaxis(np.indices((41, 41, 17)), 0, -1) * SPACING - CENTRE
-    image = sitk.GetImageFromArray((np.sum((offsets / radii) ** 2, axis=-1) < 1).T.astype(np.uint8))
+    image = sitk.Image([41, 41, 17], sitk.sitkUInt8)
+    image[8:33, 12:29, 4:13] = 1
     image.SetOrigin(ORIGIN)
     image.SetSpacing(SPACING)
     return image
@@ -34,8 +34,8 @@ def study(tmp_path):
     for folder in ("images", "masks", "particles"):
         (tmp_path / folder).mkdir()
     for name in ("a_1", "a_2", "b_1"):
-        sitk.WriteImage(ellipsoid(), tmp_path / "images" / f"{name}.nii.gz")
-        sitk.WriteImage(ellipsoid(), tmp_path / "masks" / f"{name}.nrrd")
+        sitk.WriteImage(box(), tmp_path / "images" / f"{name}.nii.gz")
+        sitk.WriteImage(box(), tmp_path / "masks" / f"{name}.nrrd")
         np.savetxt(tmp_path / "particles" / f"{name}_local.particles", sphere(5, 1).vertices + ORIGIN + CENTRE)
         np.savetxt(tmp_path / "particles" / f"{name}_world.particles", sphere(5, 1).vertices)
     (tmp_path / "images" / "._a_1.nii.gz").write_bytes(b"macOS")
@@ -54,7 +54,7 @@ def test_a_folder_with_masks_or_particles(study):
 
 
 def test_faults_in_a_folder_name_the_file(study):
-    sitk.WriteImage(ellipsoid() * 0, study / "masks" / "a_2.nrrd")
+    sitk.WriteImage(box() * 0, study / "masks" / "a_2.nrrd")
     with pytest.raises(ValueError, match="a_2.nrrd: The mask is empty"):
         read_shape_folder(study / "images", masks=study / "masks")
     local = study / "particles" / "b_1_local.particles"
