@@ -47,7 +47,7 @@ def _kernel_manager(variables: Mapping[str, str]) -> Iterator[type[AsyncKernelMa
     managers: list[AsyncKernelManager] = []
 
     class Manager(AsyncKernelManager):
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             managers.append(self)
             # A user's "python3" kernel may belong to another environment. With no folder to search, it is this Python.
             self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
