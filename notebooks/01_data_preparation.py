@@ -43,7 +43,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 from lucid import metrics, plots
 from lucid.data import airway_truth, simulate_airway
 from lucid.splits import subject_folds
-from lucid.workflows.lesson import Lesson
+from lucid.study import reference_cohort
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("01_data_preparation", globals())  # checks the parameters, and keeps figures and tables
 
@@ -67,7 +68,7 @@ lesson = Lesson("01_data_preparation", globals())  # checks the parameters, and 
 # and `.complete()` for the rows that have every covariate.
 
 # %%
-cohort = lesson.cohort()
+cohort = lesson.cohort(reference_cohort)
 cohort.X.assign(**{cohort.response: cohort.y}).head().round(3)
 
 # %% [markdown]

@@ -46,12 +46,13 @@ from torch import nn
 import lucid
 from lucid import metrics, plots
 from lucid.data import airway_truth, load_cohort
+from lucid.evaluation import calibration, cross_validation
 from lucid.splits import subject_folds
-from lucid.workflows import diagnostics, evaluation
-from lucid.workflows.lesson import Lesson
+from lucid.study import reference_cohort
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("02_atlas_training", globals())
-cohort = lesson.cohort()
+cohort = lesson.cohort(reference_cohort)
 landmark = lesson.landmark(cohort)
 train, test = cohort.split(seed)
 
@@ -247,7 +248,7 @@ lesson.sliders("one_person", draw_person, **{name: train.scans[name].quantile([0
 # and the share of the rows that it holds.
 
 # %%
-scores = evaluation.by_landmark(atlas, test)
+scores = cross_validation.by_landmark(atlas, test)
 lesson.table("scores", scores)
 
 if cohort.simulated:
@@ -269,17 +270,17 @@ if cohort.simulated:
 
 # %%
 with warnings.catch_warnings(action="ignore"):  # the most extreme person lies outside the range of the others
-    z = evaluation.cross_scores(lesson.atlas(cohort), train)["z"]
+    z = cross_validation.cross_scores(lesson.atlas(cohort), train)["z"]
 
-groups = z.groupby(diagnostics.bands(train.table[first]), observed=True)
+groups = z.groupby(calibration.bands(train.table[first]), observed=True)
 figure, [axes] = plots.grid(1, len(groups), size=(3.3, 2.6), sharey=True)
 for ax, (name, own) in zip(axes, groups, strict=True):
-    plots.worm(ax, diagnostics.worm(own, train.table[cohort.subject][own.index])).set_title(f"{first} {name}")
+    plots.worm(ax, calibration.worm(own, train.table[cohort.subject][own.index])).set_title(f"{first} {name}")
 lesson.figure("worms", figure, cohort.title)
 
 # %%
 columns = [name for name in [*cohort.covariates, cohort.position] if name]
-coverage = pd.concat({name: diagnostics.coverage_by(train, z, name, level=0.9) for name in columns})
+coverage = pd.concat({name: calibration.coverage_by(train, z, name, level=0.9) for name in columns})
 lesson.table("held_out_coverage", coverage.rename_axis(["by", "group"]))
 lesson.claim(coverage["inside"].between(0.85, 0.95).all(), "90% intervals hold 85 to 95% in every group.")
 
@@ -338,7 +339,7 @@ if als_study:
     patient_fold = subject_folds(patients.table["subject"])
     z = pd.Series(np.nan, als.table.index)
     with warnings.catch_warnings(record=True) as doubts:  # with so few controls, some ages are extrapolated
-        for k, (fitted, unseen) in enumerate(evaluation.cross_fit(lesson.atlas(als), controls)):
+        for k, (fitted, unseen) in enumerate(cross_validation.cross_fit(lesson.atlas(als), controls)):
             for people in (unseen, patients[patient_fold == k]):
                 z[people.table.index] = fitted.z_score(people.X, people.y)
     print(*(doubt.message for doubt in doubts), sep="\n")

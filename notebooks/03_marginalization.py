@@ -44,9 +44,10 @@ import pandas as pd
 import lucid
 from lucid import plots
 from lucid.data import airway_truth, simulate_airway, simulate_toy
-from lucid.data.toy import LOOSENESS, TIES
-from lucid.workflows import evaluation
-from lucid.workflows.lesson import Lesson
+from lucid.data.simulated.toy import LOOSENESS, TIES
+from lucid.evaluation import cross_validation
+from lucid.study import reference_cohort
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("03_marginalization", globals())
 
@@ -181,7 +182,7 @@ lesson.table("concurvity", pd.DataFrame({tie: fit.concurvity_ for tie, fit in fi
 # training, so that no child has a negative weight.
 
 # %%
-cohort = lesson.cohort()
+cohort = lesson.cohort(reference_cohort)
 landmark = lesson.landmark(cohort)
 train, test = cohort.split(seed)
 atlas = lesson.atlas(cohort).fit(train.X, train.y)
@@ -249,7 +250,7 @@ lesson.figure("three_readings", figure, cohort.title + (f", at the {landmark}" i
 # %%
 nll = pd.DataFrame(
     {
-        (name, "considered" if dependence else "ignored"): evaluation.marginal_nll(atlas, test, name, dependence)
+        (name, "considered" if dependence else "ignored"): cross_validation.marginal_nll(atlas, test, name, dependence)
         for name in cohort.covariates
         for dependence in (False, True)
     }

@@ -40,14 +40,15 @@ from scipy.optimize import nnls
 
 from lucid import Atlas, plots
 from lucid.atlas.columns import Column
-from lucid.atlas.lowrank.bases import Spline
+from lucid.atlas.lowrank import splines
 from lucid.atlas.paper.networks import Monotone
+from lucid.evaluation import cross_validation
 from lucid.splits import hold_back
-from lucid.workflows import evaluation
-from lucid.workflows.lesson import Lesson
+from lucid.study import reference_cohort
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("04_monotonic_priors", globals())
-cohort = lesson.cohort()
+cohort = lesson.cohort(reference_cohort)
 lesson.require(cohort.monotonic, "the cohort has no monotonic priors. Give some with the parameter `monotonic`.")
 landmark = lesson.landmark(cohort)
 train, test = cohort.split(seed)
@@ -123,7 +124,7 @@ assert (monotone(u, *weights).diff(dim=0) >= 0).all()
 # %%
 first = next(iter(cohort.monotonic))
 column, values = Column.learn(train.scans[first], False), np.linspace(*train.scans[first].agg(["min", "max"]), 100)
-ramps = Spline(column, size=7, ramps=True)(column.encode(values))
+ramps = splines.ramps(column, size=7)(column.encode(values))
 sums = ramps @ np.random.default_rng(seed).exponential(size=(6, 4))[: ramps.shape[1]] ** 2
 assert (np.diff(sums, axis=0) >= -1e-12).all()
 
@@ -139,7 +140,7 @@ lesson.figure("ramps", figure)
 
 # %%
 here, sign = train.at(landmark).complete(), cohort.monotonic[first]
-basis = sign * Spline(column, size=7, ramps=True)(column.encode(here.table[first]))
+basis = sign * splines.ramps(column, size=7)(column.encode(here.table[first]))
 b, _ = nnls(basis - basis.mean(0), here.y - here.y.mean())
 by_hand = here.y.mean() + (basis - basis.mean(0)) @ b
 
@@ -194,7 +195,7 @@ small = {name: lesson.atlas(cohort, monotonic=prior).fit(few.X, few.y) for name,
 
 scores = pd.DataFrame(
     {
-        (len(part.scans), name): evaluation.by_landmark(atlas, test).loc["overall", ["MARPD", "NLL", "ECE"]]
+        (len(part.scans), name): cross_validation.by_landmark(atlas, test).loc["overall", ["MARPD", "NLL", "ECE"]]
         for part, fitted in ((train, atlases), (few, small))
         for name, atlas in fitted.items()
     }

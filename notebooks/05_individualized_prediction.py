@@ -37,10 +37,11 @@ import pandas as pd
 
 from lucid import metrics, plots
 from lucid.splits import subject_folds
-from lucid.workflows.lesson import Lesson
+from lucid.study import reference_cohort
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("05_individualized_prediction", globals())
-cohort = lesson.cohort()
+cohort = lesson.cohort(reference_cohort)
 returning = (cohort.scans[cohort.subject].value_counts() > 1).sum()
 lesson.require(returning >= 20, f"it needs 20 people with a repeat visit, and this cohort has {returning}.")
 

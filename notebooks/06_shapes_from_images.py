@@ -51,13 +51,15 @@ from matplotlib.colors import Normalize
 
 import lucid
 from lucid import plots
+from lucid.evaluation import shapes
+from lucid.io.predictions import write_predictions
+from lucid.shape.architecture import VARIANCE_FLOOR
 from lucid.shape.frames import frame
 from lucid.shape.layers import Draw
-from lucid.shape.network import VARIANCE_FLOOR, Network, latent_kl, objective
+from lucid.shape.network import Network, latent_kl, objective
 from lucid.shape.statistics import model_quality
 from lucid.surfaces import Mesh
-from lucid.workflows import shapes
-from lucid.workflows.lesson import Lesson
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("06_shapes_from_images", globals())
 
@@ -273,7 +275,7 @@ lesson.figure("surfaces", figure, cohort.title)
 # or ParaView.
 
 # %%
-shapes.write_predictions(lesson.folder / "predictions", test.ids, prediction, test.faces)
+write_predictions(lesson.folder / "predictions", test.ids, prediction, test.faces)
 lesson.table("cases", scores, rows=3)
 
 # %% [markdown]

@@ -51,7 +51,7 @@ from lucid import ShapeNet, plots
 from lucid.shape.estimator import VARIANTS
 from lucid.shape.layers import BayesianLayer, ConcreteDropout, Draw
 from lucid.shape.uncertainty import decompose
-from lucid.workflows.lesson import Lesson
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("07_bvib_variants", globals())
 torch.manual_seed(seed)

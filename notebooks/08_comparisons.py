@@ -40,10 +40,11 @@ import pandas as pd
 from lucid import metrics, plots
 from lucid.data import simulate_airway
 from lucid.splits import subject_folds
-from lucid.workflows.lesson import Lesson
+from lucid.study import reference_cohort
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("08_comparisons", globals())
-cohort = lesson.cohort()
+cohort = lesson.cohort(reference_cohort)
 
 import atlas_baselines  # lies beside this notebook
 

@@ -49,10 +49,10 @@ from lucid import deviation, plots
 from lucid.anatomy import flow, registration, sections
 from lucid.anatomy.segmentation import dice
 from lucid.data import simulate_airway, simulate_airway_ct, write_image
-from lucid.data.airway import LANDMARKS
-from lucid.workflows import evaluation
-from lucid.workflows.lesson import Lesson
-from lucid.workflows.profiles import measure_folder
+from lucid.data.simulated.airway_anatomy import LANDMARKS
+from lucid.evaluation import cross_validation
+from lucid.study.profiles import measure_folder
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("09_airway_geometry", globals())
 
@@ -299,7 +299,7 @@ atlas = clone(settings).fit(reference.X, reference.y)
 # %%
 with warnings.catch_warnings(action="ignore"):  # in so small a cohort, some children lie outside the others' range
     z = {name: pd.Series(atlas.z_score(cohort.X, cohort.y), cohort.table.index) for name, cohort in imaged.items()}
-    held_out = evaluation.cross_scores(settings, reference)["z"]
+    held_out = cross_validation.cross_scores(settings, reference)["z"]
 
 anywhere = held_out.abs().groupby(reference.table["child"]).max() > 1.96
 print(f"That would flag {anywhere.mean():.0%} of the healthy children.")
@@ -371,7 +371,7 @@ many = {name: simulate_airway(n_children=1000, stenosis=s, crop=False, seed=15) 
 
 with warnings.catch_warnings(action="ignore"):
     same = clone(settings).fit(children.X, children.y)
-    same_z = evaluation.cross_scores(settings, children)["z"]
+    same_z = cross_validation.cross_scores(settings, children)["z"]
 
 # %%
 table = {

@@ -44,10 +44,10 @@ from sklearn.metrics import roc_auc_score
 import lucid
 from lucid import deviation, plots
 from lucid.data import simulate_organs, write_mesh
+from lucid.evaluation import shape_cohorts
 from lucid.splits import subject_folds
 from lucid.surfaces import Mesh
-from lucid.workflows import shapes
-from lucid.workflows.lesson import Lesson
+from lucid.teaching.lesson import Lesson
 
 lesson = Lesson("10_shape_atlas", globals())
 
@@ -66,7 +66,7 @@ lesson = Lesson("10_shape_atlas", globals())
 
 # %%
 if real := lesson.real_shapes():
-    teaching, held_out = shapes.with_points(real, n_points).split()
+    teaching, held_out = shape_cohorts.with_points(real, n_points).split()
     first_half = subject_folds(held_out.subjects, 2) == 0
     healthy, calibration, unseen, names = teaching, held_out[first_half], held_out[~first_half], []
 else:
@@ -138,7 +138,7 @@ net = lucid.ShapeNet(
     device=device,
     random_state=seed,
 )
-shapes.fit(net, teaching).save(lesson.folder / "shapenet.safetensors")
+shape_cohorts.fit(net, teaching).save(lesson.folder / "shapenet.safetensors")
 
 
 def read(cohort):

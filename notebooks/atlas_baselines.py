@@ -26,8 +26,8 @@ from lucid.atlas.paper.training import Schedule, train
 from lucid.checks import optional
 from lucid.data import Cohort
 from lucid.device import resolve_device, seeded
+from lucid.evaluation.cross_validation import row_scores
 from lucid.splits import hold_back
-from lucid.workflows.evaluation import row_scores
 
 Method = Callable[[Cohort, Cohort], pd.DataFrame]
 

@@ -10,8 +10,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from lucid import ShapeNet
 from lucid.data import ShapeCohort
+from lucid.evaluation import shape_cohorts, shapes
 from lucid.shape.frames import frame
-from lucid.workflows import shapes
 
 
 def _clocks() -> pd.Series:
@@ -49,7 +49,7 @@ def fit_and_score(net: ShapeNet, train: ShapeCohort, test: ShapeCohort) -> dict[
     Uncertainties are the raw ones, as the paper compares them. "95% coverage" is after calibration.
     """
     start = _clocks()
-    net = shapes.fit(clone(net), train)
+    net = shape_cohorts.fit(clone(net), train)
     seconds = _clocks() - start
     singles = net.members() if net.variant.startswith("ne") else []
     runs = [(net, seconds), *((single, seconds / len(singles)) for single in singles)]

@@ -1,5 +1,6 @@
 """The notebooks as files, in the checkout and in the wheel."""
 
+import ast
 import os
 import re
 import subprocess
@@ -30,6 +31,19 @@ def test_a_pair_agrees_and_is_executed_and_clean(source):
     text = [o.get("text") or o.data.get("text/plain", "") for o in outputs]
     assert not re.search(r"(^|\s)/\w+/\w+|NOT hold", " ".join(text))
     assert executed.stat().st_size < 1_100_000
+
+
+@pytest.mark.parametrize("source", sorted((ROOT / "notebooks").glob("*.py")), ids=lambda path: path.stem)
+def test_the_course_imports_no_forwarding_module(source):
+    modules = []
+    for node in ast.walk(ast.parse(source.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            modules += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+    files = [ROOT / f"{module.replace('.', '/')}.py" for module in modules]
+    texts = {file: file.read_text(encoding="utf-8") for file in files if file.is_file()}
+    assert [file for file, text in texts.items() if text.startswith('"""Forwards released names')] == []
 
 
 def test_the_wheel_carries_the_course(tmp_path):
