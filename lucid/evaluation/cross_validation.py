@@ -51,8 +51,9 @@ def _fit(atlas: Atlas, cohort: Cohort) -> Atlas:
 def cross_scores(atlas: Atlas, cohort: Cohort, n_folds: int = 5, n_jobs: int | None = None) -> pd.DataFrame:
     """`row_scores` of every row, in order, from the atlas that was fitted without its subject.
 
-    >>> from lucid.data import load_cohort
-    >>> cohort = load_cohort("als").thin(50)
+    >>> from lucid.data import simulate_toy
+    >>> toy = simulate_toy("exact", n=200).assign(id=range(200))
+    >>> cohort = Cohort(title="Toy", table=toy, response="y", covariates=["c1"], subject="id")
     >>> scores = cross_scores(Atlas(**cohort.roles, random_state=0), cohort, n_folds=2)
     >>> list(scores), scores["y"].equals(cohort.y)
     (['y', 'mean', 'log_prob', 'z'], True)
