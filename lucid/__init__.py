@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from lucid import deviation, metrics, storage
-from lucid import study as study
+from lucid import deviation, metrics, storage, study
 from lucid.anatomy import sections as _sections
 from lucid.anatomy.segmentation import Segmenter
 from lucid.atlas import Atlas
@@ -27,6 +26,7 @@ __all__ = [
     "load",
     "metrics",
     "read_table",
+    "study",
 ]
 
 

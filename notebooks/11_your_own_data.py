@@ -13,7 +13,7 @@
 #
 # You have a table of healthy people and a table of patients. This notebook reads them, fits an atlas, checks whether
 # it can be trusted, scores everyone, and writes a report that a colleague can open without Python. To use it, copy
-# `params/my_study.yaml`, name your files and columns, and run `lucid run 11 -f my_study.yaml`.
+# `params/my_study.yaml`, name your files and columns, and run `lucid report -f my_study.yaml`.
 #
 # **You need** no code for that. To follow what happens, you need notebook 02. **It runs** in under a minute. By default
 # it reads the real ALS study of notebook 02; the new site at the end is **simulated**.

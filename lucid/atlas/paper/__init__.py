@@ -7,7 +7,7 @@
     imputation    section 3.4.1             an empty covariate, from the surest g_i
     model         Eq. 8                     all of these as one model
     training      Table S.9                 the training loop
-    fitting       section S.3               first the g_i, and then the f_i
+    fitting       section S.5               first the g_i, and then the f_i
 
 The names are the paper's: c holds the N covariates, x is the position and y the response. L counts Monte Carlo draws.
 Comments that start with "Ours" mark where we depart from the paper, and docs/papers.md lists them all.

@@ -1,4 +1,4 @@
-"""Train the paper's model: first the g_i, which then impute the empty covariates, and then the f_i (section S.3)."""
+"""Train the paper's model: first the g_i, which then impute the empty covariates, and then the f_i."""
 
 from dataclasses import replace
 
@@ -16,8 +16,8 @@ from lucid.atlas.paper.training import Losses, Schedule, train
 from lucid.atlas.rows import Rows
 from lucid.atlas.schema import Schema
 
-BATCH_SIZE = 32  # Table S.9, for OASIS
-BATCH_SIZE_WITH_POSITION = 1024  # Table S.9, for the airway
+BATCH_SIZE = 32  # section S.5, for OASIS
+BATCH_SIZE_WITH_POSITION = 1024  # section S.5, for the airway
 DEPENDENCE_STEPS_PER_EPOCH = 16  # a g_i is simple, so a large cohort gets larger batches instead of more steps
 MONTE_CARLO_DRAWS = 4096  # L; an average's error is then 1/64 of the draws' standard deviation
 
