@@ -8,7 +8,7 @@ The published method is in five files. Read them in this order, beside the paper
 marks a departure from the paper, and docs/papers.md lists them.
 
     1. layers.py        Section 3.2           Random weights: concrete dropout and batch ensemble
-    2. architecture.py  Fig. 1, Appendix C    The layers of the encoder and the decoder, and their sizes
+    2. architecture.py  Fig. 1                The layers of the encoder and the decoder, and their sizes
     3. network.py       Eq. 2, 3              The bottleneck, and the loss
     4. training.py      Section 3.3, Table 1  The loop: burn-in, Adam and early stopping
     5. uncertainty.py   Eq. 4, 5              The prediction and its two variances
@@ -21,13 +21,16 @@ marks a departure from the paper, and docs/papers.md lists them.
     the decoder f_d                     network.Network.decode
     Θ = {φ, θ}                          the weights of every layers.BayesianLayer
     a draw from q(Θ)                    layers.Draw: an ensemble member, and dropout masks
-    -log p(y | ẑ, θ)                    network.draws_nll
+    -log p(y | ẑ, θ)                    network.draws_nll stands in for it
     KL[q(z | x, φ) || p(z)]             network.latent_kl
     KL[q(Θ) || p(Θ)]                    network.Network.weight_kl, the sum of each layers.ConcreteDropout.kl
     Eq. 2, the VIB objective            network.vib_loss
-    Eq. 3, the BVIB objective           network.bvib_loss; network.objective adds the L2 term of the burn-in
+    Eq. 3, the BVIB objective           network.bvib_loss
     Eq. 4, the predictive distribution  uncertainty.weight_samples
-    Eq. 5, the two variances            uncertainty.decompose, with T as count, ŷ_t as y_t, and variance_t
+    Eq. 5, the two variances            uncertainty.decompose, with T as count, ŷ_t as y_t, and σ̂²_t as variance_t
+
+Ours: training minimises network.objective, which by default is the squared error plus 0.1 times Eq. 3. In the paper the
+squared error serves only for the burn-in. Table 1's learning rate and batch size are 5e-5 and 6, and ours 0.003 and 16.
 
 The other files make a tool of the method, and the paper can be followed without them.
 

@@ -1,4 +1,4 @@
-"""The layers of Fig. 1 and their sizes (Appendix C).
+"""The layers of Fig. 1 and Appendix C, and their sizes. The paper's text gives no widths and no count of latent draws.
 
 The encoder is 3D convolutions with batch normalisation, and then dense layers, its head. The decoder is three dense
 layers with PReLU. `ENCODERS["paper"]` has the authors' five convolutions, which need a GPU.

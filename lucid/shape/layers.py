@@ -85,7 +85,8 @@ class ConcreteDropout(nn.Module):
             KL = l² |W|² / (2 (1 - p)) - K H(p)
 
         W (outputs, K, ...) are the weights whose K input channels are masked, l is the prior's length scale, and H is
-        the entropy of a coin flip. The first term is a weight decay, and the second pulls p towards one half.
+        the entropy of a coin flip. The first term is a weight decay, and the second pulls p towards one half. The first
+        is divided by 1 - p, and not multiplied, because the mask has rescaled W by 1 / (1 - p).
 
         >>> round(ConcreteDropout(0.5).kl(torch.zeros(5, 1)).item(), 3)  # -log 2
         -0.693
@@ -143,7 +144,7 @@ class BayesianLayer(nn.Module):
         outputs, self.inputs = shared.weight.shape[:2]
         nn.init.xavier_uniform_(shared.weight)
         shared.register_parameter("bias", None)  # each member has a bias instead
-        self.shared = shared
+        self.shared = shared  # the layer whose weights all members have in common
         self.bias = nn.Parameter(torch.zeros(members, outputs))
         # With one input channel r adds nothing to s, and its gradient would be the costliest part of a step.
         self.r = _fast_weights(members, self.inputs, signed) if members > 1 and self.inputs > 1 else None

@@ -1,4 +1,8 @@
-"""The variational information bottleneck: the one network behind all six variants (Fig. 1), and Eq. 2 and 3."""
+"""The variational information bottleneck: the one network behind all six variants (Fig. 1), and Eq. 2 and 3.
+
+The variants are plain VIB; concrete dropout (CD); a batch ensemble (BE); a naive ensemble of separate networks (NE); and
+each ensemble with dropout (BE-CD, NE-CD).
+"""
 
 import math
 from collections.abc import Sequence
@@ -136,7 +140,7 @@ def latent_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def draws_nll(draws: Tensor, y: Tensor, variance_floor: float = VARIANCE_FLOOR) -> Tensor:
-    """The first term of Eq. 2, E_ẑ[-log p(y | ẑ, θ)], for each image (batch,), averaged over the coordinates.
+    """What stands in for Eq. 2's first term, E_ẑ[-log p(y | ẑ, θ)], for each image (batch,), averaged over coordinates.
 
     Ours: the paper defines no variance for p(y | z, θ), and the decoder gives only coordinates. So each coordinate of
     y (batch, outputs) is scored under one normal distribution, with the mean ŷ and the variance of the decoded
@@ -163,7 +167,7 @@ def vib_loss(output: Output, y: Tensor, beta: float, variance_floor: float = VAR
     The first term wants z to tell the shape. The second charges for all that z tells of the image: the bottleneck.
 
     Ours: both terms are means over their dimensions and not sums, so that β depends on neither 3M nor L. The paper
-    gives no scaling.
+    gives no scaling. If its terms are sums, its β is ours times 3M / L.
 
     >>> output = Output(draws=torch.tensor([[[-1.0], [0.0], [1.0]]]), latent_kl=torch.tensor([100.0]))
     >>> vib_loss(output, y=torch.zeros(1, 1), beta=0.01).round(decimals=2)
@@ -181,7 +185,7 @@ def bvib_loss(network: Network, output: Output, y: Tensor, beta: float, n: int) 
     Each image of the batch has gone through a different draw from q(Θ), so the batch's mean of Eq. 2 estimates E_Θ.
     With neither dropout nor an ensemble there is one Θ and no second term, and this is Eq. 2.
 
-    Ours: the printed equation has no scalings. β stays on the latent's KL, as in Table 1. The weights' KL counts once
+    Ours: the printed equation has no scalings. β stays on the latent's KL. The weights' KL counts once
     for the whole training set, while the first term is a mean over images and coordinates, so it is divided by both.
     """
     expected_vib = vib_loss(output, y, beta, network.architecture.variance_floor)

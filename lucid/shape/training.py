@@ -38,13 +38,13 @@ class Schedule:
     augmentation: float
 
     def blend(self, epoch: int) -> float:
-        """The weight of Eq. 3 in the objective: none during the burn-in, and full after twice as long."""
+        """The weight of Eq. 3 in the objective: none during the burn-in, and `likelihood_weight` after twice as long."""
         share = (epoch + 1 - self.burn_in) / max(self.burn_in, 1)
         return self.likelihood_weight * min(max(share, 0.0), 1.0)
 
     @property
     def first_full_epoch(self) -> int:
-        """The first epoch, counting from 0, in which Eq. 3 has its full weight."""
+        """The first epoch, counting from 0, in which Eq. 3 has all of `likelihood_weight`."""
         return max(2 * self.burn_in - 1, 0)
 
     def learning_rate_at(self, epoch: float) -> float:
@@ -164,7 +164,8 @@ def train(
 
     Leaves the network as it was at its best epoch, and returns each epoch's losses.
 
-    Ours: the paper's patience is 50 epochs. A long fit waits half its epochs, so that the learning rate can fall.
+    Ours: the paper's patience is 50 epochs. A long fit waits half its epochs, so that the learning rate can fall;
+    settings.py works that out.
     """
     optimizer = _adam(network)
     history, best_weights = checkpoint.resume(network, optimizer)  # both empty, unless this fit was interrupted

@@ -20,6 +20,7 @@ def weight_samples(networks: Iterable[Network], images: Tensor, seed: int) -> It
         p(y | x, data) = ∫ ( ∫ p(y | z, θ) q(z | x, φ) dz ) q(Θ) dΘ
 
     The two intractable posteriors of the printed equation are replaced by their approximations q, as Appendix A says.
+    Ours: p(y | z, θ) is taken as a point at the decoder's output, since the paper gives it no variance.
     The loops are the outer integral: T = networks x members x masks draws of the weights. For each, the network draws
     z several times, which is the inner integral, and this yields the decoded draws (n, draws, M, 3).
 
@@ -108,5 +109,5 @@ class ShapePrediction:
 
     @property
     def variance(self) -> NDArray:
-        """The total variance (n, M, 3), which is Σ² of Eq. 5."""
+        """The total variance (n, M, 3), which is Σ² of Eq. 5. Ours: both parts have been multiplied by a calibration."""
         return self.aleatoric + self.epistemic

@@ -21,8 +21,9 @@ from torch.nn.functional import softplus
 from lucid.atlas.columns import Column
 from lucid.atlas.paper.networks import DEFAULT_SIZES, Monotone, Sizes, mlp, network_input
 
-# The gain of `Monotone` at the start. A monotone mean starts with this slope, which for standardised covariates is
-# that of a perfect correlation. A free mean starts flat, and its gain is the steepest slope that it can reach.
+# The gain of `Monotone` at the start; it is learned from there. A monotone mean starts with about this slope, which for
+# standardised covariates is that of a perfect correlation. Ours: section S.3 bounds a free mean's slope by 1. Here the
+# bound starts at 16, which leaves room for steep ties, and the mean starts with a random slope of about 1 in size.
 MONOTONE_GAIN = 1.0
 FREE_GAIN = 16.0
 TINY_PROBABILITY = 1e-12  # keeps a logarithm finite
@@ -81,7 +82,10 @@ class Dependence(nn.Module):
         return Conditional(mean, factor, [part.softmax(1) for part in logits])
 
     def nll(self, c: Tensor) -> Tensor:
-        """The loss of g_i for rows (n, N): the negative log density of the cells that are not empty, given c_i."""
+        """The loss of g_i for rows (n, N): the negative log density of the cells that are not empty, given c_i.
+
+        Under an empty category the numbers' density is really a mixture, which one normal distribution stands in for.
+        """
         conditional = self(c[:, self.i])
         target = c[:, self.numeric]
         observed = target.isfinite().to(c.dtype)

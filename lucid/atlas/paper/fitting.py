@@ -49,7 +49,7 @@ def _train_dependence(
 def _train_terms(
     f: AdditiveTerms, rows: Rows, y: NDArray, is_validation: NDArray, schedule: Schedule, device: torch.device
 ) -> list[Losses]:
-    """Minimise Eq. 4 over rows that have no empty covariate."""
+    """Minimise Eq. 4 over all rows, whose empty covariates have been imputed."""
     c = torch.tensor(rows.c, dtype=torch.float32, device=device)
     x = torch.tensor(rows.x, dtype=torch.float32, device=device)
     response = torch.tensor(y, dtype=torch.float32, device=device)
@@ -86,5 +86,6 @@ def fit(
     losses = _train_terms(networks.f, complete_rows, (y - y_mean) / y_std, is_validation, schedule, device)
     history = pd.DataFrame(losses).rename_axis("epoch") + np.log(y_std)  # as densities of y in its own units
 
+    # A column for each covariate. The two further ones serve `Architecture`'s other ways to draw, and no equation here.
     points = np.random.default_rng(schedule.seed).standard_normal((MONTE_CARLO_DRAWS, len(columns) + 2))
     return PaperModel(columns, priors, DEFAULT_SIZES, networks, y_mean, y_std, points, device), history

@@ -1,6 +1,8 @@
 """Section 3.4.1: an empty covariate c_k is filled by the g_i that is surest of it.
 
 s = argmin_i g_i^v(c_i)[k, k],    c_k = g_s^m(c_s)[k]
+
+In that section the paper swaps the letters i and k.
 """
 
 from collections.abc import Sequence

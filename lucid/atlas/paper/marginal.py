@@ -9,9 +9,10 @@ With N covariates the same holds for the mean. E, Var and Cov are over the other
     mean              = f_i^m(c_i, x) + sum_k E[f_k^m(c_k, x)]                                  Eq. 9
     variance          = expected variance + variance of the mean                                Eq. 10
     expected variance = f_i^v(c_i, x) + sum_k E[f_k^v(c_k, x)]                                  Eq. 11
-    variance of mean  = Var(sum_k f_k^m(c_k, x))                                                Eq. 12
-                      = sum_k Var(f_k^m)                                                        Eq. 13
-                        + sum over k1 != k2 of Cov(f_k1^m, f_k2^m)                              Eq. 14
+    variance of mean  = Var(sum_k f_k^m(c_k, x))
+                      = sum_k Var(f_k^m) + sum over k1 != k2 of Cov(f_k1^m, f_k2^m)             Eq. 12
+    Var(f_k^m)        = E[(f_k^m - E[f_k^m])^2]                                                 Eq. 13
+    Cov(f_1^m, f_2^m) = E[f_1^m f_2^m] - E[f_1^m] E[f_2^m]                                      Eq. 14
 
 Each expectation is an average over L draws from g_i.
 """
@@ -74,14 +75,14 @@ def average_other_terms(others: Mapping[int, TermTable], draws: NDArray, n_place
         sum_of_means += f_k.mean_term(draws[:, k])
         expected_variance += f_k.expected_variance_term(draws[:, k])  # Eq. 11
     mean = sum_of_means.mean(0)  # Eq. 9
-    # Eq. 12. Ours: the variance of the sum is taken directly. It equals the N variances of Eq. 13 plus the N^2
-    # covariances of Eq. 14, at the cost of N terms.
+    # Eq. 12. Ours: the variance of the sum is taken directly. It equals each term's variance (Eq. 13) plus each
+    # pair's covariance (Eq. 14), without a loop over the pairs.
     variance_of_mean = sum_of_means.var(0)
     return mean, expected_variance, variance_of_mean
 
 
 def marginalize(f_i: Moments, others: Mapping[int, TermTable], draws: NDArray) -> Marginal:
-    """Eq. 9 to 14 at K values of c_i.
+    """Eq. 9 to 14 at K values of c_i. The result's `variance` is the sum of Eq. 10.
 
     Args:
         f_i: The covariate's own term at those values, each part as (K, places).

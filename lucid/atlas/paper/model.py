@@ -100,7 +100,7 @@ class PaperModel(Architecture):
         noise = np.broadcast_to(normal[..., :n_covariates], shape).reshape(-1, n_covariates)
         batches = [self.networks.g[i].sample(*batch) for batch in self._batches(c_i, noise)]
         c = torch.cat(batches).double().cpu().numpy()
-        # Ours: a normal distribution would also draw negative weights, so draws are moved to values that can occur.
+        # Ours: a normal distribution also draws impossible values, such as a negative height, so draws are moved.
         for k, column in enumerate(self.columns):
             c[:, k] = c_i if k == i else column.snap(c[:, k])
         return c.reshape(shape)

@@ -48,7 +48,9 @@ def network_input(column: Column, values: Tensor) -> Tensor:
 
 
 class Monotone(nn.Module):
-    """Eq. 5: outputs that rise (+1), fall (-1) or are free (0) in the first input u_1 (Kitouni et al. 2023).
+    """Outputs that rise (+1), fall (-1) or are free (0) in the first input u_1. Eq. 5 asks that df / dc_j >= 0.
+
+    Kitouni et al. (2023) meet that by construction:
 
         f(u) = gain * (h(u) + sign * u_1)
 
@@ -56,7 +58,7 @@ class Monotone(nn.Module):
 
         df / du_1 = gain * (dh / du_1 + 1) >= 0.
 
-    Ours: the paper's gain is 1, which caps the slope at 2. Here it is learned, and positive.
+    Ours: their gain is a fixed constant, which caps the slope. Here it is learned, and positive.
 
     >>> rising = Monotone(1, [+1])(torch.linspace(-50, 50, 101)[:, None])
     >>> bool((rising.diff(dim=0) >= 0).all())
@@ -116,7 +118,7 @@ class Term(nn.Module):
             _spread_along_position(self.variance, column.width, sizes)
 
     def forward(self, c_i: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """c_i (n,) and x (n, 0 or 1) to f_i^m(c_i, x) and f_i^v(c_i, x), each (n,)."""
+        """c_i (n,) and x (n, n_positions) to f_i^m(c_i, x) and f_i^v(c_i, x), each (n,)."""
         inputs = torch.cat([network_input(self.column, c_i), self.sizes.position_gain * x], dim=1)
         mean = self.mean(inputs)
         unbounded = self.variance(torch.cat([inputs, mean], dim=1))
@@ -131,7 +133,7 @@ class AdditiveTerms(nn.ModuleList):
     """
 
     def forward(self, c: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """c (n, N) and x (n, 0 or 1) to f^m and f^v, each (n,)."""
+        """c (n, N) and x (n, n_positions) to f^m and f^v, each (n,)."""
         means = []
         variances = []
         for i, f_i in enumerate(self):

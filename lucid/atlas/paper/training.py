@@ -1,4 +1,7 @@
-"""The paper's training loop (Table S.9): Adam, a cosine schedule and early stopping."""
+"""The paper's training loop (Table S.9): Adam, a cosine schedule and early stopping.
+
+`Atlas` has that table's learning rate of 0.01 and its 500 epochs as defaults.
+"""
 
 import copy
 import math
