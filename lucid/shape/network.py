@@ -1,7 +1,7 @@
 """The variational information bottleneck: the one network behind all six variants (Fig. 1), and Eq. 2 and 3.
 
-The variants are plain VIB; concrete dropout (CD); a batch ensemble (BE); a naive ensemble of separate networks (NE); and
-each ensemble with dropout (BE-CD, NE-CD).
+The variants are plain VIB; concrete dropout (CD); a batch ensemble (BE); a naive ensemble of separate networks (NE);
+and each ensemble with dropout (BE-CD, NE-CD).
 """
 
 import math

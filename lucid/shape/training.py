@@ -38,7 +38,7 @@ class Schedule:
     augmentation: float
 
     def blend(self, epoch: int) -> float:
-        """The weight of Eq. 3 in the objective: none during the burn-in, and `likelihood_weight` after twice as long."""
+        """Eq. 3's weight in the objective: none during the burn-in, and `likelihood_weight` after twice that."""
         share = (epoch + 1 - self.burn_in) / max(self.burn_in, 1)
         return self.likelihood_weight * min(max(share, 0.0), 1.0)
 

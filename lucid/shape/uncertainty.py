@@ -109,5 +109,5 @@ class ShapePrediction:
 
     @property
     def variance(self) -> NDArray:
-        """The total variance (n, M, 3), which is Σ² of Eq. 5. Ours: both parts have been multiplied by a calibration."""
+        """The total variance (n, M, 3): Σ² of Eq. 5. Ours: both parts have been multiplied by a calibration."""
         return self.aleatoric + self.epistemic
