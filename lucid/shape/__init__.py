@@ -27,7 +27,7 @@ marks a departure from the paper, and docs/papers.md lists them.
     Eq. 2, the VIB objective            network.vib_loss
     Eq. 3, the BVIB objective           network.bvib_loss
     Eq. 4, the predictive distribution  uncertainty.weight_samples
-    Eq. 5, the two variances            uncertainty.decompose, with T as count, ŷ_t as y_t, and its variance as variance_t
+    Eq. 5, the two variances            uncertainty.decompose: T is count, ŷ_t is y_t, with variance variance_t
 
 Ours: training minimises network.objective, which by default is the squared error plus 0.1 times Eq. 3. In the paper the
 squared error serves only for the burn-in. Table 1's learning rate and batch size are 5e-5 and 6, and ours 0.003 and 16.
