@@ -45,14 +45,19 @@ class Cohort:
     #: Sentences that give the source, and count what was left out.
     notes: list[str] = field(default_factory=list)
     simulated: bool = False
+    #: The column that says where a scan was made. It is not one of the covariates.
+    site: str | None = None
 
     def __getitem__(self, mask: Any) -> Self:
         return replace(self, table=self.table[np.asarray(mask)])
 
     @property
     def roles(self) -> dict[str, Any]:
-        """The keyword arguments that tell `Atlas` which column is which."""
-        return {"position": self.position, "subject": self.subject, "visit": self.visit}
+        """The keyword arguments that tell `Atlas` which column is which. "site" is there only if there is one."""
+        roles = {"position": self.position, "subject": self.subject, "visit": self.visit}
+        if self.site:
+            roles["site"] = self.site
+        return roles
 
     @property
     def X(self) -> pd.DataFrame:
@@ -72,9 +77,10 @@ class Cohort:
 
     @property
     def scans(self) -> pd.DataFrame:
-        """One row a scan, with its covariates."""
+        """One row a scan, with its site, if there is one, and its covariates."""
         first_rows = self.table.drop_duplicates(self.scan_keys)
-        return first_rows[self.scan_keys + self.covariates]
+        site = [self.site] if self.site else []
+        return first_rows[self.scan_keys + site + self.covariates]
 
     @property
     def numeric(self) -> list[str]:

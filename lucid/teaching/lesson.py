@@ -71,6 +71,7 @@ class Lesson:
             cohort = self._study_cohort(read_study)
         else:
             cohort = load_cohort(self.parameters["dataset"], tract=self.parameters["tract"])
+            self._require_numeric_positions(cohort)
             cohort = cohort.thin(self.parameters["stride"])
         if self.parameters.get("monotonic") is not None:
             cohort = replace(cohort, monotonic=dict(self.parameters["monotonic"]))
@@ -82,11 +83,14 @@ class Lesson:
             raise ValueError("To read a study, call lesson.cohort(lucid.study.reference_cohort).")
         cohort = read_study(self.parameters["study"])
         self.require(cohort.numeric, "the lesson needs a numeric covariate.")
-        self.require(cohort.landmarks or not cohort.position, "the lesson needs numbers as positions, not labels.")
+        self._require_numeric_positions(cohort)
         cohort = cohorts.on_shared_positions(cohort)
         if len(cohort.table) > MAX_UNTHINNED_ROWS:
             return cohort.thin(self.parameters["stride"])
         return cohort
+
+    def _require_numeric_positions(self, cohort: Cohort) -> None:
+        self.require(cohort.landmarks or not cohort.position, "the lesson needs numbers as positions, not labels.")
 
     def landmark(self, cohort: Cohort) -> str | None:
         """The landmark that the parameters name, or else the cohort's last but one."""

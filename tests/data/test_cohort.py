@@ -23,3 +23,14 @@ def test_when_everyone_returns_the_seed_chooses_a_fold():
     cohort = Cohort(title="", table=table, response="y", covariates=[], subject="id", visit="visit")
     tested = ["".join(cohort.split(seed)[1].table["id"].unique()) for seed in range(6)]
     assert tested == ["af", "bg", "ch", "di", "ej", "af"]
+
+
+def test_a_site_is_a_role_only_where_there_is_one():
+    table = pd.DataFrame({"id": ["a", "b"], "clinic": ["north", "south"], "age": [4, 9], "y": [51, 80]})
+    columns = {"title": "Two", "table": table, "response": "y", "covariates": ["age"], "subject": "id"}
+    plain = Cohort(**columns)
+    assert plain.roles == {"position": None, "subject": "id", "visit": None}
+    assert list(plain.X) == list(plain.scans) == ["id", "age"]
+    with_site = Cohort(**columns, site="clinic")[table["age"] > 5]
+    assert with_site.roles == plain.roles | {"site": "clinic"}
+    assert list(with_site.X) == list(with_site.scans) == ["id", "clinic", "age"]

@@ -44,3 +44,18 @@ def test_spinal_cord():
     cord = load_cohort("spinal_cord")
     assert (len(cord.table), len(cord.scans), cord.scans["subject"].nunique()) == (64_806, 679, 457)
     assert 160 < cord.scans["height"].mean() < 175
+
+
+@pytest.mark.real_data
+def test_fcon1000():
+    brains = load_cohort("fcon1000")
+    assert brains.table.groupby("kind")["measure"].nunique().to_dict() == {"thickness": 148, "volume": 33}
+    assert (len(brains.table), brains.scans["site"].nunique()) == (1078 * 181, 23)
+    assert list(brains.X) == ["measure", "subject", "site", "age", "sex"]
+    assert "37 of 218 measures" in brains.notes[1]
+
+    published = pd.read_csv(Path(LUCID_DATA) / "fcon1000" / "fcon1000.csv", index_col="sub_id").sort_index()
+    wide = brains.table.pivot(index="subject", columns="measure", values="value")
+    pd.testing.assert_frame_equal(wide, published[wide.columns], check_names=False)
+    skull_volume = published["eTIV"].groupby(brains.scans["sex"].to_numpy()).mean()
+    assert skull_volume["M"] > 1.1 * skull_volume["F"]

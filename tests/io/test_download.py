@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from lucid.data import load_cohort
-from lucid.data.named import oasis, spinal_cord
+from lucid.data.named import fcon1000, oasis, spinal_cord
 from lucid.io.download import fetch
 
 LUCID_DATA = os.environ.get("LUCID_DATA")
@@ -26,6 +26,20 @@ def test_oasis_downloads_with_its_pinned_hashes(server, monkeypatch):
         shutil.copyfile(Path(LUCID_DATA) / "oasis" / Path(path).name, server[0] / path)
     monkeypatch.setattr(oasis, "URL", server[1])
     assert len(load_cohort("oasis").table) == 809
+
+
+@pytest.mark.real_data
+def test_fcon1000_downloads_with_its_pinned_hash(server, monkeypatch):
+    shutil.copyfile(Path(LUCID_DATA) / "fcon1000" / fcon1000.FILE, server[0] / fcon1000.FILE)
+    monkeypatch.setattr(fcon1000, "URL", server[1])
+    assert len(load_cohort("fcon1000").scans) == 1078
+
+
+def test_another_file_in_place_of_fcon1000_is_refused(server, monkeypatch):
+    (server[0] / fcon1000.FILE).write_bytes(TABLE)
+    monkeypatch.setattr(fcon1000, "URL", server[1])
+    with pytest.raises(FileNotFoundError, match=r"(?s)not the published one.*fcon1000/"):
+        load_cohort("fcon1000")
 
 
 def test_a_download_is_cached_only_when_whole(server, tmp_path):

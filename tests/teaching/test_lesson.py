@@ -78,3 +78,10 @@ def test_the_released_lesson_checks_and_reads_a_study_by_itself(study_parameters
     assert len(lesson.cohort().table) == 30
     with pytest.raises(ValueError, match="Did you mean 'response'"):
         ReleasedLesson("lesson", study_parameters | {"study": {"respons": "volume"}})
+
+
+@pytest.mark.real_data
+def test_a_lesson_ends_with_its_reason_on_a_data_set_of_labels(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["run", "01", "-p", "dataset", "fcon1000"]) == 0
+    assert "needs numbers as positions, not labels" in capsys.readouterr().out

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lucid.checks import check_choice
 from lucid.data.cohort import Cohort
+from lucid.data.named.fcon1000 import load_fcon1000
 from lucid.data.named.oasis import load_oasis
 from lucid.data.named.spinal_cord import load_spinal_cord
 from lucid.data.named.tracts import load_als, load_lifespan
@@ -27,15 +28,15 @@ DATA_SETS = {
     "als": DataSet(load_als, has_tracts=True),
     "oasis": DataSet(load_oasis),
     "spinal_cord": DataSet(load_spinal_cord),
+    "fcon1000": DataSet(load_fcon1000),
 }
 COHORTS = tuple(DATA_SETS)
 
 
 def load_cohort(name: str, *, tract: str = "Right Corticospinal") -> Cohort:
-    """The cohort of that name: "airway", "tracts", "als", "oasis" or "spinal_cord".
+    """The cohort of that name: "airway", "tracts", "als", "oasis", "spinal_cord" or "fcon1000".
 
-    Only "airway" is simulated; "oasis" and "spinal_cord" may need a download. `tract` chooses the tract of "tracts"
-    and "als".
+    Only "airway" is simulated; the last three may need a download. `tract` chooses the tract of "tracts" and "als".
 
     >>> load_cohort("als").scans.shape
     (48, 3)
