@@ -9,6 +9,7 @@ from lucid.data.simulated.airway import simulate_airway
 from lucid.data.simulated.airway_anatomy import airway_truth
 from lucid.data.simulated.airway_ct import simulate_airway_ct
 from lucid.data.simulated.organs import simulate_organs
+from lucid.data.simulated.sites import simulate_sites, sites_truth
 from lucid.data.simulated.supershapes import simulate_supershapes
 from lucid.data.simulated.toy import simulate_toy
 from lucid.io.images import read_image, write_image
@@ -28,8 +29,10 @@ __all__ = [
     "simulate_airway",
     "simulate_airway_ct",
     "simulate_organs",
+    "simulate_sites",
     "simulate_supershapes",
     "simulate_toy",
+    "sites_truth",
     "write_image",
     "write_mesh",
     "write_particles",
