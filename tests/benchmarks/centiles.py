@@ -38,13 +38,13 @@ N_AGE_BANDS = 6  # within each sex
 
 SMALLEST_SITE = "Pittsburgh"  # its three people are left out
 THICKNESS_STRIDE = 4  # every fourth thickness is scored, which keeps the peer's run short
-# The tutorial's model gives each batch an offset and slopes. Offsets alone may do better, so both are run.
-BLR_OPTIONS = {
-    "BLR": [],
-    "warped BLR": ["--warp"],
-    "BLR with slopes": ["--slopes"],
-    "warped BLR with slopes": ["--warp", "--slopes"],
-}
+BLR_SETUPS = (  # as centiles_pcntoolkit.py names them
+    "BLR",
+    "warped BLR",
+    "BLR, one variance for all batches",
+    "warped BLR, one variance for all batches",
+    "warped BLR of the tutorial",
+)
 
 MIN_SITE_SIZE = 40
 N_CONTROLS = 20
@@ -178,13 +178,13 @@ def brains_by_lucid(cohort, held_out, family):
     return pd.DataFrame({"NLL": nll, "CPU seconds": seconds / len(nll)})
 
 
-def brains_by_pcntoolkit(table, python, blr_options):
+def brains_by_pcntoolkit(table, python, setup):
     """As `brains_by_lucid`, with a model for each measure."""
     with tempfile.TemporaryDirectory() as folder:
         table_file = Path(folder) / "table.csv"
         scores_file = Path(folder) / "scores.csv"
         table.to_csv(table_file, index=False)
-        subprocess.run([python, HERE / "centiles_pcntoolkit.py", table_file, scores_file, *blr_options], check=True)
+        subprocess.run([python, HERE / "centiles_pcntoolkit.py", table_file, scores_file, setup], check=True)
         return pd.read_csv(scores_file, index_col=0)
 
 
@@ -211,10 +211,10 @@ def fcon1000(options):
     if not options.peers:
         return
     scored_rows = table.assign(held_out=held_out)[table["measure"].isin(kinds.index)]
-    for method, blr_options in BLR_OPTIONS.items():
-        peer = brain_summary(brains_by_pcntoolkit(scored_rows, options.python, blr_options), kinds, training_std)
+    for setup in BLR_SETUPS:
+        peer = brain_summary(brains_by_pcntoolkit(scored_rows, options.python, setup), kinds, training_std)
         speed = {"times lucid's seconds": peer["CPU seconds a measure"] / lucid["CPU seconds a measure"]}
-        yield {"method": method} | peer | speed
+        yield {"method": setup} | peer | speed
 
 
 def sites(options):

@@ -1,6 +1,6 @@
 """PCNtoolkit's Bayesian linear regression (BLR) on each measure of a table, for centiles.py. It needs no lucid.
 
-python centiles_pcntoolkit.py table.csv scores.csv [--warp] [--slopes]
+python centiles_pcntoolkit.py table.csv scores.csv "warped BLR"
 
 The table has measure, age, sex, site, value and held_out. The scores are each measure's held-out NLL, in its own units,
 and the CPU seconds of its fit.
@@ -16,6 +16,17 @@ import pandas as pd
 from pcntoolkit import BLR, BsplineBasisFunction, NormativeModel, NormData
 from pcntoolkit.util.output import Output
 
+WARP = {"warp_name": "warpsinharcsinh"}
+# The last is the model with batch effects of PCNtoolkit's BLR tutorial. On skewed volumes the warp does better with
+# `warp_reparam`, so the others have it. The peer's figure is the best of these.
+SETUPS = {
+    "BLR": {"fixed_effect_var": True},
+    "BLR, one variance for all batches": {},
+    "warped BLR": WARP | {"warp_reparam": True, "fixed_effect_var": True},
+    "warped BLR, one variance for all batches": WARP | {"warp_reparam": True},
+    "warped BLR of the tutorial": WARP | {"fixed_effect_slope": True, "fixed_effect_var_slope": True},
+}
+
 
 class FitOnly(NormativeModel):
     """`fit` ends by predicting the training rows, which is left out so that only the fit is timed."""
@@ -24,16 +35,10 @@ class FitOnly(NormativeModel):
         return data
 
 
-def normative_model(warp, slopes, folder):
-    """With both options, this is the model with batch effects of PCNtoolkit's BLR tutorial."""
-    regression = BLR(
-        basis_function_mean=BsplineBasisFunction(degree=3, nknots=5),
-        heteroskedastic=True,
-        warp_name="warpsinharcsinh" if warp else None,
-        fixed_effect=True,
-        fixed_effect_slope=slopes,
-        fixed_effect_var_slope=slopes,
-    )
+def normative_model(setup, folder):
+    """Every set-up has a spline of age for the mean, a variance that follows age, and an offset for each batch."""
+    spline = BsplineBasisFunction(degree=3, nknots=5)
+    regression = BLR(basis_function_mean=spline, heteroskedastic=True, fixed_effect=True, **SETUPS[setup])
     no_reports = dict.fromkeys(["savemodel", "evaluate_model", "saveresults", "saveplots"], False)
     return FitOnly(regression, inscaler="standardize", outscaler="standardize", save_dir=folder, **no_reports)
 
@@ -60,13 +65,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
     parser.add_argument("scores")
-    parser.add_argument("--warp", action="store_true", help="a sinh-arcsinh warp of the response")
-    parser.add_argument("--slopes", action="store_true", help="batch effects in the slopes of mean and variance too")
+    parser.add_argument("setup", choices=SETUPS)
     options = parser.parse_args()
     Output.set_show_messages(False)
     warnings.simplefilter("ignore")  # the optimiser reports each ill-conditioned step that it tries
     scores = {}
     with tempfile.TemporaryDirectory() as folder:
         for measure, rows in pd.read_csv(options.table).groupby("measure", sort=False):
-            scores[measure] = score(normative_model(options.warp, options.slopes, folder), rows)
+            scores[measure] = score(normative_model(options.setup, folder), rows)
     pd.DataFrame(scores).T.to_csv(options.scores)
