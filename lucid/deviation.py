@@ -74,7 +74,8 @@ def p_value(scores: ArrayLike, normal_scores: ArrayLike) -> NDArray:
     ordered = _sorted_scores(normal_scores)
     scores = np.asarray(scores, dtype=float)
     n_lower = np.searchsorted(ordered, scores)
-    share_at_least = 1 - n_lower / (len(ordered) + 1)
+    everyone = len(ordered) + 1
+    share_at_least = (everyone - n_lower) / everyone  # one division, so that 1 in 20 is exactly 0.05
     return np.where(np.isnan(scores), np.nan, share_at_least)
 
 

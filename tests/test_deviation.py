@@ -22,3 +22,7 @@ def test_a_new_normal_person_is_flagged_at_most_at_the_rate(count):
     assert 0.05 - 1 / (count + 1) < np.mean(flagged) <= 0.05
     with pytest.raises(ValueError, match="needs 19 normal people"):
         threshold(scores[:18])
+
+
+def test_one_in_twenty_counts_as_five_percent():
+    assert p_value(100, np.arange(19)) == 0.05

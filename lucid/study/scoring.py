@@ -114,5 +114,5 @@ def p_values(scans: pd.DataFrame, normal: Sequence[float], contributors: Mapping
     score = scans["overall_score"].round(SCORE_DECIMALS)
     contributed = scans["id"].map(contributors).where(scans["role"] == REFERENCE)
     everyone = len(normal) + 1
-    as_high = deviation.p_value(score, normal) * everyone
+    as_high = np.round(deviation.p_value(score, normal) * everyone)
     return (as_high - (contributed >= score)) / (everyone - contributed.notna())
