@@ -5,6 +5,7 @@ are in the schema's order.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple, Self
 
 import torch
@@ -15,6 +16,8 @@ from lucid.atlas.family import Family, Moments
 from lucid.atlas.rows import Rows
 from lucid.atlas.schema import Schema
 from lucid.storage import State, Tensors
+
+Given = Mapping[int, float]  # the values of covariates that are known too, by their numbers
 
 NO_ENSEMBLE = "Bands need an ensemble: fit the default architecture with n_members of at least 2."
 NOT_ADAPTABLE = "Only the default architecture can be adapted."
@@ -37,7 +40,7 @@ class Architecture(ABC):
     """A model of the response given covariates and position, and of the covariates given one of them.
 
     Attributes:
-        family: The scale on which the terms add, and the shape of the residuals.
+        families: The scale on which the terms add, and the shape of the residuals: one for all, or one for each label.
         integration_points: Standard normal numbers (L, N + 2), which become the covariates that a marginal averages
             over. `draw` takes the first N + 1 columns, and the last one picks a value of c_i where that is ignored.
     """
@@ -45,8 +48,9 @@ class Architecture(ABC):
     name: ClassVar[str]
     adaptable: ClassVar[bool] = False
     learns_visit_correlation: ClassVar[bool] = False
+    takes_given: ClassVar[bool] = False  # otherwise `given` is always empty
 
-    family: Family
+    families: list[Family]
     integration_points: NDArray
 
     # The response
@@ -56,7 +60,7 @@ class Architecture(ABC):
         """The response's distribution in each row. Covariates may be empty."""
 
     @abstractmethod
-    def term(self, i: int, values: NDArray, x: NDArray) -> Moments:
+    def term(self, i: int, values: NDArray, x: NDArray, given: Given) -> Moments:
         """f_i^m and f_i^v on the family's scale, each as (values, places)."""
 
     @abstractmethod
@@ -70,7 +74,7 @@ class Architecture(ABC):
     # The covariates
 
     @abstractmethod
-    def draw(self, i: int, values: NDArray, normal: NDArray) -> NDArray:
+    def draw(self, i: int, values: NDArray, normal: NDArray, given: Given) -> NDArray:
         """Covariates (K, L, N) given K values of c_i, from standard normal numbers (K or 1, L, N + 1)."""
 
     @abstractmethod
@@ -90,18 +94,22 @@ class Architecture(ABC):
 
     # What the paper's model lacks
 
-    def ensemble_distribution(self, rows: Rows) -> Distribution:
-        """`distribution` for each member of the bootstrap ensemble, as (members, rows)."""
+    def ensemble_distributions(self, rows: Rows) -> list[Distribution]:
+        """`distribution` for each member of an ensemble, whose scatter shows how sure the fit is."""
         raise ValueError(NO_ENSEMBLE)
 
-    def ensemble_term(self, i: int, values: NDArray, x: NDArray) -> Moments:
-        """`term` for each member of the bootstrap ensemble, as (members, values, places)."""
+    def ensemble_terms(self, i: int, values: NDArray, x: NDArray, given: Given) -> list[Moments]:
+        """`term` for each member of that ensemble."""
         raise ValueError(NO_ENSEMBLE)
+
+    def plain_distribution(self, rows: Rows) -> Distribution:
+        """`distribution` without any allowance for the fit's own error."""
+        return self.distribution(rows)
 
     def visit_correlation(self, x: NDArray) -> NDArray | None:
         """The correlation of z-scores between consecutive visits at each place, if it was learned."""
         return None
 
     def adapted(self, controls: Rows, y: NDArray, seed: int) -> Self:
-        """A new model, with the level and spread of a new site's controls."""
+        """A new model, with the level and spread of new sites' controls."""
         raise ValueError(NOT_ADAPTABLE)

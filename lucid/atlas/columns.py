@@ -38,7 +38,7 @@ def numbers(cells: pd.Series) -> NDArray:
     return values
 
 
-def _as_level(cell: Any) -> Any:
+def as_level(cell: Any) -> Any:
     """One spelling for a code, so that 2, 2.0 and numpy's 2 are the same category."""
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
@@ -61,9 +61,9 @@ def _holds_labels(cells: pd.Series) -> bool:
     return not is_faulty_numeric
 
 
-def _find_levels(cells: pd.Series, max_levels: int) -> list[Any]:
+def find_levels(cells: pd.Series, max_levels: int) -> list[Any]:
     """A column's categories: numbers first, and then text."""
-    levels = {_as_level(cell) for cell in cells.dropna().unique()}
+    levels = {as_level(cell) for cell in cells.dropna().unique()}
     if len(levels) > max_levels:
         raise ValueError(
             f"Column {cells.name!r} has {len(levels)} categories, and the limit is {max_levels}. If it "
@@ -76,13 +76,13 @@ def _level_codes(cells: pd.Series, levels: list[Any]) -> NDArray:
     """Each cell's place among the levels, or NaN where it is empty."""
     index, distinct = pd.factorize(cells)
     code_of = {level: code for code, level in enumerate(levels)}
-    unknown = [cell for cell in distinct if _as_level(cell) not in code_of]
+    unknown = [cell for cell in distinct if as_level(cell) not in code_of]
     if unknown:
         raise ValueError(
             f"Column {cells.name!r} holds {listing(unknown)}, which the atlas never saw. "
             f"Its categories are {listing(levels)}: recode the column to match."
         )
-    codes = [code_of[_as_level(cell)] for cell in distinct]
+    codes = [code_of[as_level(cell)] for cell in distinct]
     return np.array([*codes, np.nan])[index]  # an empty cell has the index -1
 
 
@@ -124,7 +124,7 @@ class Column:
         centre = 0.0
         scale = 1.0
         if categorical or _holds_labels(cells):
-            levels = _find_levels(cells, max_levels)
+            levels = find_levels(cells, max_levels)
             encoded = _level_codes(cells.dropna(), levels)
         else:
             observed = numbers(cells.dropna())

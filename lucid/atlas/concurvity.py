@@ -5,7 +5,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lucid.atlas.architecture import Architecture
-from lucid.atlas.lowrank.splines import Basis, ramps
+from lucid.atlas.lowrank.splines import ramps
+from lucid.atlas.lowrank.terms import Constant, Design, Levels, Smooth, Term
 from lucid.atlas.schema import Schema
 
 WORRYING = 0.8  # the usual rule of thumb; like a variance inflation factor of 5
@@ -31,9 +32,13 @@ def concurvity(schema: Schema, c: NDArray, model: Architecture) -> pd.Series:
     """
     c = c[:: len(c) // MAX_SCANS + 1]
     filled = model.impute(c)
-    basis = Basis([ramps(column, N_SPLINES) for column in schema.covariates])
+    terms: list[Term] = [Constant()]
+    for i, column in enumerate(schema.covariates):
+        terms.append(Levels(i, np.array(column.shares)) if column.levels else Smooth(i, ramps(column, N_SPLINES)))
+    design = Design(terms)
+    all_functions = design(filled)
     shares = {}
     for i, name in enumerate(schema.names):
-        functions = basis(filled[np.isfinite(c[:, i])])
-        shares[name] = _share_explained(functions[:, basis.covariate == i], functions[:, basis.covariate != i])
+        functions = all_functions[np.isfinite(c[:, i])]
+        shares[name] = _share_explained(functions[:, design.effect_of(i)], functions[:, ~design.effect_of(i)])
     return pd.Series(shares, dtype=float)

@@ -1,10 +1,13 @@
-"""The checks of a new site's healthy controls, before an atlas is adapted to them."""
+"""The checks of new sites' healthy controls, before an atlas is adapted to them."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lucid.checks import LISTED_ROWS, listing
+from lucid.atlas.rows import Rows
+from lucid.atlas.sites import UNKNOWN, Sites
+from lucid.atlas.tables import check_filled, check_table
+from lucid.checks import LISTED_ROWS, listing, warn
 
 MIN_CONTROLS = 5  # fewer say next to nothing about a spread
 # A control's value is a slip if its z-score is this far from the median one, on both scales: 15 median absolute
@@ -13,18 +16,33 @@ SLIP_IN_MEDIAN_DEVIATIONS = 15
 SLIP_IN_Z = 8
 
 
-def check_enough(n_controls: int) -> None:
-    """Refuse too few controls."""
-    if n_controls < MIN_CONTROLS:
+def of_new_sites(X: pd.DataFrame, y: NDArray, sites: Sites) -> tuple[pd.DataFrame, NDArray]:
+    """The rows of the sites that an atlas never saw, with a warning that counts the others."""
+    check_table(X, [sites.name])
+    check_filled(X, [sites.name])
+    is_new = sites.codes(X[sites.name]) == UNKNOWN
+    known = listing(X[sites.name][~is_new].unique())
+    if not is_new.any():
+        raise ValueError(f"The atlas already knows {sites.name!r} {known}. To learn a site afresh, give it a new name.")
+    if not is_new.all():
+        warn(f"{np.sum(~is_new)} rows are left out, since the atlas already knows {sites.name!r} {known}.")
+    return X[is_new], y[is_new]
+
+
+def check_enough(rows: Rows, sites: Sites | None) -> None:
+    """Refuse too few controls. With sites any number will do, since few controls leave a site near the average one."""
+    if sites is None and rows.n_subjects < MIN_CONTROLS:
         raise ValueError(
-            f"Adapting needs at least {MIN_CONTROLS} controls, and X has {n_controls}. Aim for 25 or more."
+            f"Adapting needs at least {MIN_CONTROLS} controls, and X has {rows.n_subjects}. Aim for 25 or more."
         )
 
 
-def check_no_slips(z: NDArray, row_labels: pd.Index) -> None:
-    """Refuse a value that is far from all the others, since among few controls it would decide the spread."""
-    deviation = np.abs(z - np.median(z))
-    is_slip = deviation > max(SLIP_IN_MEDIAN_DEVIATIONS * np.median(deviation), SLIP_IN_Z)
+def check_no_slips(z: NDArray, row_labels: pd.Index, rows: Rows) -> None:
+    """Refuse a value that is far from all others of its site, since among few controls it would decide the spread."""
+    site = np.zeros(len(z), dtype=int) if rows.site is None else rows.site[rows.scan]
+    deviation = np.abs(z - pd.Series(z).groupby(site).transform("median"))
+    limit = SLIP_IN_MEDIAN_DEVIATIONS * deviation.groupby(site).transform("median")
+    is_slip = (deviation > limit.clip(lower=SLIP_IN_Z)).to_numpy()
     if is_slip.any():
-        rows = listing(row_labels[is_slip], LISTED_ROWS)
-        raise ValueError(f"The response in row {rows} looks mistyped. Correct or empty it.")
+        slips = listing(row_labels[is_slip], LISTED_ROWS)
+        raise ValueError(f"The response in row {slips} looks mistyped. Correct or empty it.")

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from lucid.atlas import controls, effects, fitting, format1, visits
 from lucid.atlas.architecture import NOT_ADAPTABLE
+from lucid.atlas.bounds import Bounds
 from lucid.atlas.concurvity import WORRYING, concurvity
 from lucid.atlas.distribution import Distribution
 from lucid.atlas.family import Family
+from lucid.atlas.neighbours import Neighbours
 from lucid.atlas.rows import Rows
 from lucid.atlas.schema import Schema, encode
-from lucid.atlas.tables import as_names, fill, long_table, response, with_response
+from lucid.atlas.tables import as_names, check_table, fill, long_table, response, with_response
 from lucid.checks import check_between, check_count, each_row, warn
 from lucid.device import resolve_seed
 from lucid.storage import Saveable, State, Tensors
@@ -33,8 +36,9 @@ class Atlas(RegressorMixin, Saveable):
 
     mean = sum_i f_i^m(c_i, x),   variance = sum_i f_i^v(c_i, x)        (Jiao et al., LucidAtlas, Eq. 3)
 
-    The sums hold on the scale that `family_` names. X has one row a measurement. Every column without a role is a
-    covariate, and may have empty cells.
+    The sums hold on the scale that `family_` names. With `site` or the adaptive family, it is the logarithm of the
+    variance that is a sum. X has one row a measurement. Every column without a role is a covariate, and may have empty
+    cells.
 
     Args:
         position: Where a row lies: a numeric column, a column of labels, or the coordinate columns of a surface.
@@ -47,17 +51,25 @@ class Atlas(RegressorMixin, Saveable):
         monotonic_dependence: For the paper's architecture, such priors between covariates: {"age": {"height": +1}}.
         architecture: "lowrank", fast splines that choose their own smoothness, or the "paper" networks.
         family: "normal"; "lognormal"; "sinh-arcsinh", with skewed or heavy-tailed residuals; or "auto", which
-            chooses a power of the response and a shape on held-out subjects. The paper's architecture is normal.
-        n_members: The size of the bootstrap ensemble behind the bands of the default architecture.
+            chooses a power of the response and a shape for all rows. The paper's architecture is normal.
+            Under "adaptive", which suits most data best, skew and tail follow the covariates and the position too, and
+            each labelled position has a power of its own.
+        n_members: How many draws from the fit's posterior the default architecture's bands are made of.
         max_epochs, patience, learning_rate, batch_size, validation_fraction, progress: How the paper's architecture is
             trained (Table S.9). The batch size defaults to 1024 rows with a position, and 32 without.
         device: "auto", "cpu" or "cuda".
         random_state: The seed of the fit and of all that it later draws.
+        by: A category, such as sex, whose levels each get their own curves, shrunk towards shared ones.
+        site: The column that says where a scan was made. Each site shifts the level and the spread. Effects and
+            marginals are those of an average site. In scoring it may be empty or new, which widens the range.
+        bounds: The lowest and highest value that the response can take; either may be infinite. Centiles stay between
+            them, and many equal values at either are treated as a pile.
 
     Attributes:
         history_: The training and validation NLL after each epoch or round.
         concurvity_: For each covariate, the share of its curves that the others can imitate.
         family_: The transform of the response. Print it to see on which scale the effects add.
+        families_: The same as a table, with a row for each labelled position.
         feature_names_in_, n_features_in_: The columns of the training table, those with a role included.
         metadata_: A dictionary that is saved with the atlas, for anything that JSON can hold. `fit` empties it.
 
@@ -88,6 +100,9 @@ class Atlas(RegressorMixin, Saveable):
         progress: bool = True,
         device: str = "auto",
         random_state: int | None = None,
+        by: str | None = None,
+        site: str | None = None,
+        bounds: tuple[float, float] | None = None,
     ) -> None:
         self.position = position
         self.subject = subject
@@ -106,6 +121,9 @@ class Atlas(RegressorMixin, Saveable):
         self.progress = progress
         self.device = device
         self.random_state = random_state
+        self.by = by
+        self.site = site
+        self.bounds = bounds
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -124,32 +142,62 @@ class Atlas(RegressorMixin, Saveable):
         self.schema_ = fitted.schema
         self.model_ = fitted.model
         self.history_ = fitted.history
+        self.neighbours_ = Neighbours.count(fitted.schema.covariates, fitted.rows)
         self.seed_ = seed
         self.feature_names_in_ = X.columns.to_numpy(dtype=object)
         self.metadata_: dict[str, Any] = {}
         return self
 
     def adapt(self, X: pd.DataFrame, y: ArrayLike) -> Self:
-        """A new atlas for a new site, from a few dozen of its healthy controls. This one stays as it is.
+        """A new atlas for new sites, from a few dozen healthy controls of each. This one stays as it is.
 
         The level and the spread are corrected on the family's scale, and by position as far as the controls show the
-        need. The covariates' effects are kept.
+        need. The covariates' effects are kept. With `site`, X may hold any number of new sites, and the new atlas
+        serves them and the old ones. Without, X is one site, and the new atlas serves only that.
         """
         check_is_fitted(self)
         if not self.model_.adaptable:
             raise ValueError(NOT_ADAPTABLE)
         X, values = with_response(X, y)
-        rows = self.schema_.rows(X, self.subject, fitting=True)
-        controls.check_enough(rows.n_subjects)
-        controls.check_no_slips(self.model_.distribution(rows).z_score(values), X.index)
+        self._bounds.check(values, X.index)
+        schema = self.schema_
+        if schema.sites is not None:
+            X, values = controls.of_new_sites(X, values, schema.sites)
+            schema = replace(schema, sites=schema.sites.extended_by(X[schema.sites.name]))
+        rows = schema.rows(X, self.subject, fitting=True)
+        controls.check_enough(rows, schema.sites)
+        z = self.model_.distribution(replace(rows, site=None)).z_score(values)
+        controls.check_no_slips(z, X.index, rows)
         adapted = copy.deepcopy(self)
+        adapted.schema_ = schema
         adapted.model_ = self.model_.adapted(rows, values, self.seed_)
         return adapted
 
     @property
     def family_(self) -> Family:
         """The transform of the response."""
-        return self.model_.family
+        family, *others = self.model_.families
+        if others:
+            raise AttributeError("Each labelled position of this atlas has a family of its own. See families_.")
+        return family
+
+    @property
+    def families_(self) -> pd.DataFrame:
+        """The power, and the typical skew and tail, at each labelled position. Without labels there is one row."""
+        check_is_fitted(self)
+        table = pd.DataFrame(
+            [(family.power, family.skew, family.tail, family.scale_name) for family in self.model_.families],
+            columns=["power", "skew", "tail", "scale"],
+        )
+        if not self.schema_.has_labels:
+            return table
+        (position,) = self.schema_.positions
+        labels = pd.Index(position.levels, name=position.name)
+        return table.reindex(range(len(labels)), method="ffill").set_axis(labels)  # one family may serve them all
+
+    @property
+    def _bounds(self) -> Bounds:
+        return self.model_.families[0].bounds
 
     @property
     def n_features_in_(self) -> int:
@@ -160,7 +208,15 @@ class Atlas(RegressorMixin, Saveable):
 
     def _rows(self, X: pd.DataFrame) -> Rows:
         check_is_fitted(self)
-        return self.schema_.rows(X)
+        rows = self.schema_.rows(X)
+        if self.model_.families[0].about_median:  # the released families keep to the warnings that they always gave
+            self.neighbours_.warn_of_few(self.schema_.covariates, rows)
+        return rows
+
+    def _response(self, y: ArrayLike, X: pd.DataFrame) -> NDArray:
+        values = response(y, X)
+        self._bounds.check(values, X.index)
+        return values
 
     def distribution(self, X: pd.DataFrame) -> Distribution:
         """The response's distribution in each row. Asking it several questions saves computing it for each."""
@@ -176,7 +232,7 @@ class Atlas(RegressorMixin, Saveable):
 
     def log_prob(self, X: pd.DataFrame, y: ArrayLike) -> NDArray:
         """Each row's log density, in the response's units."""
-        return self.distribution(X).log_prob(response(y, X))
+        return self.distribution(X).log_prob(self._response(y, X))
 
     def score(self, X: pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean log density of the rows that have a response. Higher is better."""
@@ -189,15 +245,15 @@ class Atlas(RegressorMixin, Saveable):
         """The standard normal quantile of each row's centile; NaN where y is empty.
 
         `measurement_variance`, one number or one a row, is error in y beyond what the training data had. Under a
-        power it is carried over by the slope at the expected value, which suits errors that are small beside that.
+        power it is carried over by the slope at the typical value, which suits errors that are small beside that.
         """
         distribution = self.distribution(X)
         if measurement_variance is None:
-            return distribution.z_score(response(y, X))
+            return distribution.z_score(self._response(y, X))
         variance = each_row(measurement_variance, len(X), "measurement_variance")
         if (variance < 0).any():
             raise ValueError("measurement_variance cannot be negative.")
-        return distribution.z_score(response(y, X), variance)
+        return distribution.z_score(self._response(y, X), variance)
 
     def quantile(self, X: pd.DataFrame, q: ArrayLike) -> NDArray:
         """The response at the quantiles `q`, as (rows, quantiles)."""
@@ -207,13 +263,32 @@ class Atlas(RegressorMixin, Saveable):
         """How sure the atlas is of `quantile`: the lower and upper end of a confidence band, each (rows, quantiles)."""
         rows = self._rows(X)
         check_between("The level of a band", level, 0, 1)
-        ensemble = self.model_.ensemble_distribution(rows)
+        ensemble = self.model_.ensemble_distributions(rows)
         return self.model_.distribution(rows).quantile_band(q, ensemble, level)
 
     def extrapolated(self, X: pd.DataFrame) -> NDArray:
-        """Which rows have a covariate or position beyond the training range by more than a tenth of it."""
+        """Which rows lie well beyond the training range, or have few training subjects near one of their covariates."""
         check_is_fitted(self)
-        return self.schema_.extrapolated(X)
+        extrapolated = self.schema_.extrapolated(X)
+        for column in self.schema_.covariates:
+            extrapolated |= self.neighbours_.few(column, column.encode(X[column.name]))
+        return extrapolated
+
+    def harmonize(self, X: pd.DataFrame, y: ArrayLike) -> NDArray:
+        """Each response as it would have been at an average site: the value that has the same centile there.
+
+        A value at a bound stays there, and an empty one stays empty. Every row's site must be known to the atlas.
+        """
+        check_is_fitted(self)
+        if self.schema_.sites is None:
+            raise ValueError("harmonize needs an atlas that was fitted with site=.")
+        check_table(X, [self.schema_.sites.name])
+        self.schema_.sites.check_known(X[self.schema_.sites.name])
+        rows = self._rows(X)
+        values = self._response(y, X)
+        z = self.model_.plain_distribution(rows).z_score(values)
+        harmonized = self.model_.plain_distribution(replace(rows, site=None)).response_at(z)
+        return np.where(self._bounds.inside(values), harmonized, values)
 
     def impute(self, X: pd.DataFrame) -> pd.DataFrame:
         """A copy of X with its empty covariates filled. Other cells stay as they are.
@@ -272,7 +347,7 @@ class Atlas(RegressorMixin, Saveable):
                 f"Too few subjects had repeat visits. The interval assumes {pair.source}; "
                 "give correlation= for a real one."
             )
-        z_earlier = pair.earlier.z_score(response(y0, X0))
+        z_earlier = pair.earlier.z_score(self._response(y0, X0))
         table = visits.forecast(pair.later, z_earlier, pair.correlation, level).set_axis(X1.index)
         table.attrs = {"correlation": float(pair.correlation.mean()), "assumes": pair.source}
         return table
@@ -282,15 +357,17 @@ class Atlas(RegressorMixin, Saveable):
     ) -> NDArray:
         """How surprising each later measurement is given the earlier one, as a z-score: (z1 - r z0) / sqrt(1 - r^2)."""
         pair = self._pair(X0, X1, correlation)
-        z_earlier = pair.earlier.z_score(response(y0, X0))
-        z_later = pair.later.z_score(response(y1, X1))
+        z_earlier = pair.earlier.z_score(self._response(y0, X0))
+        z_later = pair.later.z_score(self._response(y1, X1))
         return visits.change_score(z_earlier, z_later, pair.correlation)
 
     # Reading the atlas
 
-    def _sweep(self, name: str, values: ArrayLike) -> effects.Sweep:
+    def _sweep(self, name: str, values: ArrayLike, given: Mapping[str, Any] | None = None) -> effects.Sweep:
         check_is_fitted(self)
-        return effects.Sweep.of(self.schema_, name, values)
+        if given and not self.model_.takes_given:
+            raise ValueError("architecture='paper' has no given=: each g_i knows one covariate. Use the default.")
+        return effects.Sweep.of(self.schema_, name, values, given)
 
     def _places(self, at: Any) -> tuple[pd.DataFrame, NDArray]:
         """Positions as a table, and in the model's units."""
@@ -298,14 +375,23 @@ class Atlas(RegressorMixin, Saveable):
         places = self.schema_.places(at)
         return places, encode(self.schema_.positions, places)
 
-    def effect(self, name: str, values: ArrayLike, at: Any = None, band: float | None = None) -> pd.DataFrame:
+    def effect(
+        self,
+        name: str,
+        values: ArrayLike,
+        at: Any = None,
+        band: float | None = None,
+        given: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
         """What a covariate adds to the mean and the variance, with the others held fixed (section 3.2.2).
 
         Both are on the scale of `family_`. A term is determined only up to a function of position, so they are
         differences from their average over the training scans, and `intercept` holds the rest. One row a value and
         position. `band`, a level such as 0.95, adds the lower and upper end of a confidence band for each.
+        With `by`, `given` chooses a level's curve, as in {"sex": "F"}; without it the levels' curves are averaged.
+        The effect of that category itself is averaged over the other covariates, unless they are given too.
         """
-        sweep = self._sweep(name, values)
+        sweep = self._sweep(name, values, given)
         places, x = self._places(at)
         if self.concurvity_[name] > WORRYING:
             warn(
@@ -322,14 +408,22 @@ class Atlas(RegressorMixin, Saveable):
         moments = effects.intercept(self.model_, self.schema_.covariates, x)
         return long_table(places, mean=moments.mean, variance=moments.variance)
 
-    def marginal(self, name: str, values: ArrayLike, at: Any = None, dependence: bool = True) -> pd.DataFrame:
+    def marginal(
+        self,
+        name: str,
+        values: ArrayLike,
+        at: Any = None,
+        dependence: bool = True,
+        given: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
         """The response, in its own units, among people of whom one covariate alone is known (Eq. 9 to 14).
 
         The others are averaged over their distribution given this one or, without `dependence`, over their
         unconditional one. `std` squared is `expected_variance` plus `variance_of_mean`. The default architecture
-        averages over fixed points, and the paper's over random ones.
+        averages over fixed points, and the paper's over random ones. `given` fixes further covariates, as in
+        {"sex": "F"}.
         """
-        sweep = self._sweep(name, values)
+        sweep = self._sweep(name, values, given)
         places, x = self._places(at)
         draws = effects.draw_covariates(self.model_, sweep, dependence, self.model_.integration_points)
         marginal = self.model_.marginal(sweep.i, sweep.values, draws, x)
@@ -380,6 +474,7 @@ class Atlas(RegressorMixin, Saveable):
             "schema": self.schema_.export(),
             "architecture": self.model_.name,
             "model": model,
+            "neighbours": self.neighbours_.sparse,
             "seed": self.seed_,
             "feature_names": self.feature_names_in_.tolist(),
             "history": self.history_.reset_index().to_dict("list"),
@@ -392,6 +487,7 @@ class Atlas(RegressorMixin, Saveable):
         self.schema_ = Schema.restore(state["schema"])
         architecture = fitting.ARCHITECTURES[state["architecture"]]
         self.model_ = architecture.restore(self.schema_, state["model"], tensors, device)
+        self.neighbours_ = Neighbours(state["neighbours"])
         self.seed_ = state["seed"]
         self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         history = pd.DataFrame(state["history"])

@@ -3,20 +3,28 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 
 from lucid.atlas.architecture import Architecture
+from lucid.atlas.bounds import Bounds
+from lucid.atlas.family import NO_BOUNDS
 from lucid.atlas.lowrank import fitting as lowrank
+from lucid.atlas.lowrank.designs import Structure
+from lucid.atlas.lowrank.families import FAMILIES
+from lucid.atlas.lowrank.grid import Grid
+from lucid.atlas.lowrank.gross_errors import gross_errors
 from lucid.atlas.lowrank.model import LowRankModel
+from lucid.atlas.lowrank.nodes import Nodes
 from lucid.atlas.paper import fitting as paper
 from lucid.atlas.paper.model import PaperModel
 from lucid.atlas.paper.training import Schedule
 from lucid.atlas.rows import Rows
 from lucid.atlas.schema import Schema
 from lucid.atlas.screening import odd_covariates
-from lucid.atlas.tables import as_names, with_response
+from lucid.atlas.tables import as_names, check_table, with_response
 from lucid.checks import LISTED_ROWS, check_between, check_choice, check_count, listing, warn
 from lucid.device import resolve_device
 from lucid.splits import hold_back
@@ -26,6 +34,10 @@ if TYPE_CHECKING:
 
 ARCHITECTURES: dict[str, type[Architecture]] = {LowRankModel.name: LowRankModel, PaperModel.name: PaperModel}
 MIN_SUBJECTS_PER_LABEL = 5  # each label has a level and a spread of its own to learn
+MIN_SUBJECTS_PER_LEVEL = 2  # on average. With one, a level's shift can't be told from that person's residual
+# A pile holds this share of the responses, and more rows than rounding would tie in a small cohort.
+PILE_SHARE = 0.1
+PILE_ROWS = 5
 
 
 class Fitted(NamedTuple):
@@ -39,7 +51,7 @@ class Fitted(NamedTuple):
 
 def _check_settings(atlas: "Atlas") -> None:
     check_choice("architecture", atlas.architecture, ARCHITECTURES)
-    check_choice("family", atlas.family, lowrank.FAMILIES)
+    check_choice("family", atlas.family, FAMILIES)
     check_count("n_members", atlas.n_members, least=0)
     check_count("max_epochs", atlas.max_epochs)
     check_count("patience", atlas.patience)
@@ -49,6 +61,14 @@ def _check_settings(atlas: "Atlas") -> None:
     check_between("validation_fraction", atlas.validation_fraction, 0, 1)
     if atlas.architecture == "paper" and atlas.family not in ("auto", "normal"):
         raise ValueError(f"architecture='paper' has only the normal family. Use the default for {atlas.family!r}.")
+    for name in ("by", "site", "bounds"):
+        if atlas.architecture == "paper" and getattr(atlas, name) is not None:
+            raise ValueError(f"architecture='paper' has no {name}=. Use the default architecture.")
+    for name in ("by", "site"):
+        if not isinstance(getattr(atlas, name), str | None):
+            raise ValueError(f"{name} must be the name of one column of categories, not {getattr(atlas, name)!r}.")
+    if atlas.by is not None and atlas.by in (atlas.site, atlas.subject, atlas.visit, *as_names(atlas.position)):
+        raise ValueError(f"by must name a covariate, but {atlas.by!r} has another role.")
 
 
 def _dependence_signs(atlas: "Atlas", schema: Schema) -> list[list[int]]:
@@ -60,15 +80,18 @@ def _dependence_signs(atlas: "Atlas", schema: Schema) -> list[list[int]]:
     return [schema.directions(priors.get(name), "monotonic_dependence") for name in schema.names]
 
 
-def _check_spread(schema: Schema, rows: Rows, y: NDArray) -> None:
+def _check_spread(schema: Schema, rows: Rows, y: NDArray, bounds: Bounds = NO_BOUNDS) -> None:
     """The response must vary. Labels share no scale, so it must vary at each of them."""
     if y.min() == y.max():
         raise ValueError("The response is constant throughout, so there is no spread to learn.")
+    if not bounds.inside(y).any():
+        raise ValueError("Every response lies at a bound, so there is no spread to learn.")
     if not schema.has_labels:
         return
-    by_label = pd.DataFrame({"subject": rows.subject[rows.scan], "y": y}).groupby(rows.place)
+    table = pd.DataFrame({"subject": rows.subject[rows.scan], "y": y, "inside": bounds.inside(y)})
+    by_label = table.groupby(rows.place)
     is_rare = by_label["subject"].nunique() < MIN_SUBJECTS_PER_LABEL
-    is_constant = by_label["y"].min() == by_label["y"].max()
+    is_constant = (by_label["y"].min() == by_label["y"].max()) | ~by_label["inside"].any()
     labels = schema.positions[0].decode(rows.x[is_rare | is_constant, 0])
     if len(labels):
         raise ValueError(
@@ -77,8 +100,25 @@ def _check_spread(schema: Schema, rows: Rows, y: NDArray) -> None:
         )
 
 
+def _check_groups(atlas: "Atlas", X: pd.DataFrame) -> None:
+    """Refuse a `by` or `site` whose levels are nearly all one person's, as those of a number or an id are."""
+    for setting in ("by", "site"):
+        name = getattr(atlas, setting)
+        if name is None:
+            continue
+        check_table(X, [name, *as_names(atlas.subject)])
+        n_subjects = X[atlas.subject].nunique() if atlas.subject else len(X)
+        if X[name].nunique() > n_subjects / MIN_SUBJECTS_PER_LEVEL:
+            raise ValueError(
+                f"{setting} must name a column of categories, but {name!r} has {X[name].nunique()} different values "
+                f"among {n_subjects} subjects."
+            )
+
+
 def _encode(atlas: "Atlas", X: pd.DataFrame) -> tuple[Schema, Rows]:
-    schema = Schema.learn(X, as_names(atlas.position), atlas.subject, atlas.visit, as_names(atlas.categorical))
+    _check_groups(atlas, X)
+    categorical = as_names(atlas.categorical) + as_names(atlas.by)
+    schema = Schema.learn(X, as_names(atlas.position), atlas.subject, atlas.visit, categorical, atlas.site)
     return schema, schema.rows(X, atlas.subject, atlas.visit, fitting=True)
 
 
@@ -99,28 +139,66 @@ def _encode_without_odd_covariates(atlas: "Atlas", X: pd.DataFrame) -> tuple[Sch
     return _encode(atlas, X)
 
 
-def _fit_lowrank(atlas: "Atlas", X: pd.DataFrame, y: NDArray, seed: int, device: torch.device) -> Fitted:
-    if atlas.family == "lognormal" and y.min() <= 0:
+def _check_bounds(atlas: "Atlas", bounds: Bounds, X: pd.DataFrame, y: NDArray) -> None:
+    bounds.check(y, X.index)
+    if atlas.family == "lognormal" and not bounds.any and y.min() <= 0:
         faulty = listing(X.index[y <= 0], LISTED_ROWS)
         raise ValueError(f"family='lognormal' needs a positive response, unlike in row {faulty}.")
+
+
+def _warn_of_piles(schema: Schema, rows: Rows, y: NDArray, bounds: Bounds) -> None:
+    """Suggest `bounds` if many responses share the lowest or the highest value, overall or at a label."""
+    label = rows.place if schema.has_labels else np.zeros(len(y), dtype=int)
+    by_label = pd.Series(y).groupby(label)
+    for end, extreme in {"lowest": "min", "highest": "max"}.items():
+        at_end = pd.Series((y == by_label.transform(extreme)) & bounds.inside(y)).groupby(label)
+        is_piled = (at_end.mean() >= PILE_SHARE) & (at_end.sum() >= PILE_ROWS)
+        if is_piled.any():
+            where = ""
+            if schema.has_labels:
+                where = f" at {listing(schema.positions[0].decode(rows.x[is_piled, 0]))}"
+            warn(
+                f"{at_end.mean().max():.0%} of the responses{where} have the {end} value, "
+                f"{listing(by_label.agg(extreme)[is_piled].unique())}. If the scale ends there, "
+                "give bounds=(lower, upper), or the centiles will run past it."
+            )
+
+
+def _grid(schema: Schema, rows: Rows, device: torch.device) -> Grid:
+    return Grid(rows, Nodes.for_rows(schema.positions, rows), device)
+
+
+def _fit_lowrank(atlas: "Atlas", X: pd.DataFrame, y: NDArray, seed: int, device: torch.device) -> Fitted:
+    bounds = Bounds.read(atlas.bounds)
+    _check_bounds(atlas, bounds, X, y)
     schema, rows = _encode_without_odd_covariates(atlas, X)
-    _check_spread(schema, rows, y)
-    signs = schema.directions(atlas.monotonic, "monotonic")
+    _check_spread(schema, rows, y, bounds)
+    structure = Structure(
+        columns=schema.covariates,
+        signs=schema.directions(atlas.monotonic, "monotonic"),
+        by=None if atlas.by is None else schema.index(atlas.by),
+        n_sites=len(schema.sites.levels) if schema.sites else 0,
+        n_subjects=rows.n_subjects,
+        adaptive=atlas.family == "adaptive",
+    )
     _dependence_signs(atlas, schema)
     if atlas.monotonic_dependence:
         raise ValueError("monotonic_dependence constrains the paper's networks, so it needs architecture='paper'.")
 
-    fitter = lowrank.Fitter(schema, signs, rows.n_subjects, seed, device)
-    odd = fitter.odd_responses(rows, y)
+    grid = _grid(schema, rows, device)
+    odd = gross_errors(structure, rows, y, bounds, grid)
     if odd.any():
         warn(
-            f"The response is {listing(y[odd], LISTED_ROWS)} in row {listing(X.index[odd], LISTED_ROWS)}, far from all "
-            f"others like it. It looks mistyped, and is left out of the fit ({odd.sum()} of {len(y)} rows)."
+            f"The response is {listing(pd.unique(y[odd]), LISTED_ROWS)} in row {listing(X.index[odd], LISTED_ROWS)}, "
+            "far from all others like it. It looks mistyped, or like a code for a missing value, and is left out of "
+            f"the fit ({odd.sum()} of {len(y)} rows)."
         )
         rows = rows.select(~odd)
         y = y[~odd]
-        _check_spread(schema, rows, y)
-    model, history = fitter.fit(rows, y, atlas.family, atlas.n_members)
+        _check_spread(schema, rows, y, bounds)
+        grid = _grid(schema, rows, device)
+    _warn_of_piles(schema, rows, y, bounds)
+    model, history = lowrank.fit(structure, rows, y, grid, atlas.family, bounds, atlas.n_members, seed)
     return Fitted(schema, rows, model, history)
 
 

@@ -1,8 +1,8 @@
 """The reader of format 1: what its atlases left to the code, written out as format 2 holds it.
 
 A default atlas of format 1 holds neither its knots, its rank curves nor its integration points, and one of the paper's
-architecture none of its networks' constants. Users' files depend on every number and step here, so **nothing in this
-file may change**, and it calls nothing else in lucid: the fitting code is free to make its own knots in another way.
+architecture none of its networks' constants. Users' files depend on every number and step here, so **none of them
+may change**, and it calls nothing else in lucid: the fitting code is free to make its own knots in another way.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ PAPER_SIZES = {
 }
 MONTE_CARLO_DRAWS = 4096
 
-QUADRATURE = {"shape_nodes": 60, "moment_nodes": 9}
+FAMILY = {"shape_nodes": 60, "moment_nodes": 9, "about_median": False, "lower": None, "upper": None}
 SURFACE_NEIGHBOURS = 4
 MEAN_DEGREE = 3
 VARIANCE_DEGREE = 2
@@ -52,9 +52,9 @@ def migrate(state: State, tensors: Tensors, scan_keys: list[str]) -> tuple[State
         model, tensors = _lowrank_model(design, covariates, state["model"], tensors)
     # The order of the training table's columns was not saved.
     names = [column["name"] for column in covariates + state["schema"]["positions"]]
-    kept = {key: state[key] for key in ("schema", "history", "concurvity", "metadata")}
+    kept = {key: state[key] for key in ("history", "concurvity", "metadata")}
     added = {"architecture": design["architecture"], "seed": design["seed"], "feature_names": scan_keys + names}
-    return kept | added | {"model": model}, tensors
+    return kept | added | {"schema": state["schema"] | {"sites": None}, "model": model, "neighbours": {}}, tensors
 
 
 def _paper_model(design: State, n_covariates: int, tensors: Tensors) -> tuple[State, Tensors]:
@@ -79,12 +79,15 @@ def _lowrank_model(
     design: State, covariates: list[SavedColumn], family: State, tensors: Tensors
 ) -> tuple[State, Tensors]:
     size = design["splines"]
-    signed = zip(covariates, design["signs"], strict=True)
+    location = [mean_term(i, column, size, design["signs"][i]) for i, column in enumerate(covariates)]
+    spread = [variance_term(i, column, size // 2 + 1) for i, column in enumerate(covariates)]
     state = {
-        "family": family | QUADRATURE,
+        "families": [family | FAMILY],
+        "terms": {"location": [{"kind": "Constant"}, *location], "spread": [{"kind": "Constant"}, *spread]},
+        "variances_add": True,
+        "shape_limits": None,
+        "site_sizes": None,
         "n_neighbours": SURFACE_NEIGHBOURS,
-        "mean_basis": [_mean_functions(column, size, sign) for column, sign in signed],
-        "variance_basis": [_variance_functions(column, size // 2 + 1) for column in covariates],
     }
 
     arrays = {
@@ -102,8 +105,8 @@ def _lowrank_model(
         arrays["mixture.all.shares"] = np.empty((1, 0))
 
     migrated = dict(tensors) | {name: torch.tensor(array) for name, array in arrays.items()}
-    for name in ("mean", "variance"):
-        fit_and_members = migrated.pop(name)
+    for name, saved_name in {"location": "mean", "spread": "variance"}.items():
+        fit_and_members = migrated.pop(saved_name)
         migrated[f"{name}.weights"] = fit_and_members[0]
         migrated[f"{name}.ensemble"] = fit_and_members[1:]
     return state, migrated
@@ -123,7 +126,7 @@ def _knots(column: SavedColumn, size: int, degree: int) -> tuple[NDArray, int]:
 
 def _spline(knots: NDArray, degree: int, coefficients: NDArray, offset: NDArray, reach: float) -> State:
     return {
-        "kind": "spline",
+        "kind": "Spline",
         "knots": knots.tolist(),
         "degree": degree,
         "coefficients": coefficients.tolist(),
@@ -132,25 +135,25 @@ def _spline(knots: NDArray, degree: int, coefficients: NDArray, offset: NDArray,
     }
 
 
-def _mean_functions(column: SavedColumn, size: int, sign: int) -> State:
+def mean_term(i: int, column: SavedColumn, size: int, sign: int) -> State:
     """Centred ramps, which fall under a falling prior; or centred indicators."""
     if column["levels"]:
-        return {"kind": "indicators", "offset": column["shares"]}
+        return {"kind": "Levels", "covariate": i, "offset": column["shares"]}
     knots, degree = _knots(column, size, MEAN_DEGREE)
     running_sums = np.tri(len(knots) - degree - 1)[:, 1:]
     coefficients = -running_sums if sign < 0 else running_sums
     values = np.clip(column["values"], column["low"], column["high"])
     offset = np.array(column["shares"]) @ BSpline(knots, coefficients, degree)(values)
-    return _spline(knots, degree, coefficients, offset, MEAN_REACH)
+    return {"kind": "Smooth", "covariate": i, "spline": _spline(knots, degree, coefficients, offset, MEAN_REACH)}
 
 
-def _variance_functions(column: SavedColumn, size: int) -> State:
+def variance_term(i: int, column: SavedColumn, size: int) -> State:
     """Plain B-splines or indicators."""
     if column["levels"]:
-        return {"kind": "indicators", "offset": [0.0] * len(column["levels"])}
+        return {"kind": "Levels", "covariate": i, "offset": [0.0] * len(column["levels"])}
     knots, degree = _knots(column, size, VARIANCE_DEGREE)
     count = len(knots) - degree - 1
-    return _spline(knots, degree, np.eye(count), np.zeros(count), reach=0.0)
+    return {"kind": "Smooth", "covariate": i, "spline": _spline(knots, degree, np.eye(count), np.zeros(count), 0.0)}
 
 
 def _rank_curve(column: SavedColumn) -> NDArray:

@@ -19,6 +19,7 @@ class Rows:
     place: NDArray  # (rows,)
     subject: NDArray  # (scans,), numbered from 0
     visit: NDArray  # (scans,), numbered in the order of time
+    site: NDArray | None = None  # (scans,), numbered from 0, and -1 if unknown. None is an average site
 
     @property
     def n_subjects(self) -> int:
@@ -36,4 +37,5 @@ class Rows:
             place=place,
             subject=self.subject[kept_scans],
             visit=self.visit[kept_scans],
+            site=None if self.site is None else self.site[kept_scans],
         )

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from lucid.atlas.columns import Column
 from lucid.atlas.rows import Rows
+from lucid.atlas.sites import Sites
 from lucid.atlas.tables import Groups, check_filled, check_table, group_rows
 from lucid.checks import listing, suggestion, warn
 
-MIN_SUBJECTS = 10  # one for each fold of the validation
+MIN_SUBJECTS = 10  # fewer don't settle a mean and a spread
 MAX_LABELS = 2000  # of a position; more than the finest common parcellations of the brain have
 
 
@@ -63,28 +64,40 @@ class Schema:
 
     covariates: list[Column]
     positions: list[Column]
+    sites: Sites | None = None
 
     @classmethod
     def learn(
-        cls, X: pd.DataFrame, position: list[str], subject: str | None, visit: str | None, categorical: list[str]
+        cls,
+        X: pd.DataFrame,
+        position: list[str],
+        subject: str | None,
+        visit: str | None,
+        categorical: list[str],
+        site: str | None = None,
     ) -> Self:
         """Read the schema off a training table. Every column without a role is a covariate."""
         scan_keys = [name for name in (subject, visit) if name is not None]
         roles = [*position, *scan_keys]
         _check_roles(X, roles, subject, categorical)
+        site_keys = [] if site is None else [site]
+        if site in roles:
+            raise ValueError(f"site must be a column of its own, but {site!r} has another role too.")
+        check_table(X, site_keys)
+        check_filled(X, site_keys)
 
         places = X.iloc[group_rows(X, position).first_row]
         positions = [Column.learn(places[name], name in categorical, MAX_LABELS) for name in position]
         if len(positions) > 1 and any(column.levels for column in positions):
             raise ValueError("position is one column of labels, or numeric columns. Fit each labelled part alone.")
 
-        names = [name for name in X.columns if name not in roles]
+        names = [name for name in X.columns if name not in roles + site_keys]
         if not names and not positions:
             raise ValueError("X has neither a covariate nor a position.")
         # Each scan counts once in a covariate's distribution, however many positions it has.
         scans = X.iloc[group_rows(X, scan_keys + names).first_row] if subject else X
         covariates = [Column.learn(scans[name], name in categorical) for name in sorted(names)]
-        return cls(covariates, positions)
+        return cls(covariates, positions, None if site is None else Sites.learn(X[site]))
 
     @property
     def names(self) -> list[str]:
@@ -103,6 +116,11 @@ class Schema:
 
     def index(self, name: str) -> int:
         """A covariate's place in the model."""
+        if self.sites is not None and name == self.sites.name:
+            raise ValueError(
+                f"{name!r} is the site, and no covariate: curves are those of an average site. To compare sites, "
+                "predict the same people at each."
+            )
         if name not in self.names:
             hint = suggestion(name, self.names)
             raise ValueError(f"{name!r} is no covariate of this atlas. They are {listing(self.names)}.{hint}")
@@ -133,13 +151,14 @@ class Schema:
         In `fitting` a table without roles, every row is a person. Otherwise rows with equal covariates share a scan.
         """
         scan_keys = [name for name in (subject, visit) if name]
-        check_table(X, self.names + self.position_names + scan_keys)
+        site_keys = [] if self.sites is None else [self.sites.name]
+        check_table(X, self.names + self.position_names + scan_keys + site_keys)
         check_filled(X, self.position_names + scan_keys)
 
         if fitting and not scan_keys and not self.positions:
             by_scan = Groups(number=np.arange(len(X)), first_row=np.arange(len(X)))
         else:
-            by_scan = group_rows(X, scan_keys + self.names)
+            by_scan = group_rows(X, scan_keys + site_keys + self.names)
         by_place = group_rows(X, self.position_names)
         scans = X.iloc[by_scan.first_row]
         places = X.iloc[by_place.first_row]
@@ -150,6 +169,7 @@ class Schema:
             place=by_place.number,
             subject=_sorted_codes(scans[subject]) if subject else np.arange(len(scans)),
             visit=_sorted_codes(scans[visit]) if visit else np.zeros(len(scans), dtype=int),
+            site=self.sites.encode(scans[self.sites.name], np.bincount(by_scan.number)) if self.sites else None,
         )
 
     def extrapolated(self, X: pd.DataFrame) -> NDArray:
@@ -184,4 +204,4 @@ class Schema:
         """The reverse of `export`."""
         covariates = [Column(**fields) for fields in state["covariates"]]
         positions = [Column(**fields) for fields in state["positions"]]
-        return cls(covariates, positions)
+        return cls(covariates, positions, Sites(**state["sites"]) if state["sites"] else None)

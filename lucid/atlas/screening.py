@@ -12,13 +12,17 @@ from lucid.atlas.rows import Rows
 from lucid.atlas.schema import Schema
 
 GAP_RATIO = 2  # a slip lies at least this many times as far out as the next value
-MAX_SLIPS = 3  # in one column. More alike are a group of people, and not a slip of the hand
+MAX_SLIPS = 3  # in one covariate. More alike are a group of people, and not a slip of the hand
 VALUES_PER_SLIP = 10  # never more than one value in this many is called a slip
-ROWS_PER_FURTHER_SLIP = 1000  # a long table of responses has room for more
 
-MAD_TO_STD = 1.48  # of a normal distribution
-MEAN_DEVIATIONS_PER_STD = 5  # where most residuals are equal their median deviation is 0, so the mean one sets a floor
 RESIDUAL_LIMIT = 6  # robust standard deviations; a normal residual exceeds it twice in a billion
+LOG_RESIDUAL_LIMIT = 4  # a positive value that is far out as it is must also be this far out in logarithms
+CHANCE = 0.05  # how often sound normal data are searched for errors all the same
+THIN_TAIL = 3  # logarithms suit the data if at most 1% of their residuals lie this many standard deviations low
+COMMON = 0.25  # as a share of the responses
+SAMPLE_FOR_COMMON = 10_000  # responses; these settle such a share to a percent
+SLIP_WIDTH = 3  # standard deviations around a factor of ten, within which slips lie
+VALLEY_RATIO = 3  # slips outnumber this many times the values between them and the rest; a heavy tail doesn't
 
 MAX_RATING_VALUES = 8  # a covariate with no more values is a rating, whose rare ends are real
 COVARIATE_LIMIT = 5  # times the upper quartile of the deviations from the median: about six standard deviations
@@ -40,17 +44,46 @@ def isolated(distance: NDArray, least: float, most: int) -> NDArray:
     return distance >= above_a_gap.min(initial=np.inf)
 
 
-def robust_distance(residual: NDArray) -> NDArray:
-    """Each residual's distance from their median, in robust standard deviations."""
-    deviation = np.abs(residual - np.median(residual))
-    std = max(MAD_TO_STD * np.median(deviation), deviation.mean() / MEAN_DEVIATIONS_PER_STD, np.finfo(float).tiny)
-    return deviation / std
+def without_common_value(y: NDArray) -> NDArray:
+    """A copy in which a value that very many responses share is empty. It is no code, and would shrink any scale."""
+    values, counts = np.unique(y[:: len(y) // SAMPLE_FOR_COMMON + 1], return_counts=True)
+    return np.where(np.isin(y, values[counts > COMMON * counts.sum()]), np.nan, y)
 
 
-def odd_residuals(residual: NDArray) -> NDArray:
-    """Mark the residuals that stand alone."""
-    most = min(len(residual) // ROWS_PER_FURTHER_SLIP + MAX_SLIPS, len(residual) // VALUES_PER_SLIP)
-    return isolated(robust_distance(residual), RESIDUAL_LIMIT, most)
+def has_outliers(z: NDArray) -> bool:
+    """Whether any z is further out than so many standard normal numbers should be. Empty ones are passed over."""
+    limit = max(LOG_RESIDUAL_LIMIT, -ndtri(CHANCE / (2 * len(z))))
+    return bool((np.abs(z) > limit).any())
+
+
+def _stand_apart(distance: NDArray) -> NDArray:
+    """Mark the distances beyond a gap. Empty ones are never marked."""
+    return isolated(np.nan_to_num(distance), RESIDUAL_LIMIT, most=np.isfinite(distance).sum() // VALUES_PER_SLIP)
+
+
+def _tenfold_slips(log_residual: NDArray, scale: NDArray) -> NDArray:
+    """Mark residuals of about +log(10), if they form a cluster of their own. It may touch the rest's tail."""
+    is_far = log_residual > LOG_RESIDUAL_LIMIT * scale
+    is_slip = is_far & (np.abs(log_residual - np.log(10)) < SLIP_WIDTH * scale)
+    in_valley = (log_residual > SLIP_WIDTH * scale) & ~is_slip
+    is_cluster = VALLEY_RATIO * (in_valley.sum() + 1) <= is_slip.sum() <= len(scale) / VALUES_PER_SLIP
+    return is_slip & is_cluster
+
+
+def gross_residuals(y: NDArray, z: NDArray, log_residual: NDArray, log_scale: NDArray) -> NDArray:
+    """Mark codes and slips among one measure's responses y, from the residuals of robust fits to y and to log y.
+
+    z is the former in standard deviations. The latter is NaN where y is not positive.
+    """
+    is_error = _stand_apart(np.abs(z))
+    if np.sum(y <= 0) >= np.isfinite(y).sum() / VALUES_PER_SLIP:  # the measure is not a positive one
+        return is_error
+    log_z = np.abs(log_residual) / log_scale
+    is_error &= (y <= 0) | (log_z > LOG_RESIDUAL_LIMIT)
+    # Normal data that come near 0 have a long tail in logarithms, where a sound value may stand alone.
+    logarithms_suit = np.nanquantile(log_residual / log_scale, 0.01, method="higher") > -THIN_TAIL
+    is_error |= _stand_apart(log_z) & (logarithms_suit | (np.abs(z) > LOG_RESIDUAL_LIMIT))
+    return is_error | _tenfold_slips(log_residual, log_scale) | _tenfold_slips(-log_residual, log_scale)
 
 
 def _odd_in_column(values: NDArray) -> NDArray:

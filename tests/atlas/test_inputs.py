@@ -148,7 +148,8 @@ def test_a_seed_repeats_and_leaves_the_callers_generators_alone(make, atlas, stu
     again = make().fit(*study)
     assert_array_equal(again.predict(study[0]), atlas.predict(study[0]))
     pd.testing.assert_frame_equal(again.marginal("age", [5], 0.5), atlas.marginal("age", [5], 0.5))
-    assert not np.array_equal(make(random_state=None).fit(*study).predict(study[0]), atlas.predict(study[0]))
+    unseeded = make(random_state=None).fit(*study)
+    assert not unseeded.sample_covariates("age", 5).equals(atlas.sample_covariates("age", 5))
     assert states() == before
 
 

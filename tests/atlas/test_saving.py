@@ -43,7 +43,7 @@ def test_the_constants_in_a_file_are_those_that_are_used(atlas, tmp_path):
     if atlas.architecture == "paper":
         model["sizes"]["position_gain"] *= 2
     else:
-        model["mean_basis"][0]["reach"] = 0
+        model["terms"]["location"][1]["spline"]["reach"] = 0
     storage.write(tmp_path / "atlas", header, tensors)
     assert abs(answers(lucid.load(tmp_path / "atlas", device="cpu")) - answers(atlas)).max() > 0.01
 

@@ -28,9 +28,11 @@ def nll_alone(cohort, covariate, seed):
     return -np.concatenate(log_probs).mean()
 
 
-def one_seed(name, architecture, seed):
+def one_seed(name, architecture, family, seed):
     cohort = load_cohort(name)
-    atlas = Atlas(**cohort.roles, monotonic=cohort.monotonic, architecture=architecture, random_state=seed)
+    atlas = Atlas(
+        **cohort.roles, monotonic=cohort.monotonic, architecture=architecture, family=family, random_state=seed
+    )
     start = time.perf_counter()
     folds = [(model, fold.complete()) for model, fold in cross_fit(atlas, cohort)]
     seconds = (time.perf_counter() - start) / len(folds)
@@ -63,11 +65,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", choices=["oasis", "spinal_cord"])
     parser.add_argument("--architecture", default=Atlas().architecture)
+    parser.add_argument("--family", default=Atlas().family)
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*outside the training range")
+    name = options.architecture if options.family == "auto" else options.family
     results = {}
-    for seed in range(3):
-        results[f"seed {seed}"] = one_seed(options.dataset, options.architecture, seed)
+    for seed in range(options.seeds):
+        results[f"seed {seed}"] = one_seed(options.dataset, options.architecture, options.family, seed)
         table = pd.DataFrame(results).assign(mean=lambda t: t.mean(axis=1)).round(4)
-        table.to_csv(Path("outputs/reference") / f"accuracy_{options.dataset}_{options.architecture}.csv")
+        table.to_csv(Path("outputs/reference") / f"accuracy_{options.dataset}_{name}.csv")
     print(table)

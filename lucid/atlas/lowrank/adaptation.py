@@ -87,6 +87,8 @@ def site_correction(expected: Distribution, y: NDArray, rows: Rows, nodes: Nodes
         return sparse.csr_array((values, (rows.subject[rows.scan], rows.place))) @ interpolation @ bumps
 
     residual = expected.family.transform(y) - expected.location
+    if expected.family.about_median or expected.family.bounds.any:  # it would then have neither mean 0 nor this scale
+        residual = expected.scale * expected.z_score(y)
     variance = expected.scale**2
     unit = (interpolation @ typical_std)[rows.place]
     level = _average(sums(residual * unit / variance), sums(unit**2 / variance))

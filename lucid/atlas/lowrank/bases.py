@@ -1,9 +1,18 @@
-"""Forwards released names, which now live in `lucid.atlas.lowrank.splines`."""
+"""Forwards released names: `Spline`, with the knots that the release gave it."""
 
+from collections.abc import Callable
+from dataclasses import asdict
+
+from numpy.typing import NDArray
+
+from lucid.atlas import format1
 from lucid.atlas.columns import Column
-from lucid.atlas.lowrank import splines
+from lucid.atlas.lowrank.terms import Design
 
 
-def Spline(column: Column, size: int, ramps: bool) -> splines.Functions:
-    """One covariate's ramps or B-splines."""
-    return splines.ramps(column, size) if ramps else splines.b_splines(column, size)
+def Spline(column: Column, size: int, ramps: bool) -> Callable[[NDArray], NDArray]:
+    """One covariate's ramps or B-splines, as a function of its values."""
+    saved = asdict(column)
+    term = format1.mean_term(0, saved, size, sign=0) if ramps else format1.variance_term(0, saved, size)
+    design = Design.restore([term])
+    return lambda values: design(values[..., None])

@@ -1,6 +1,6 @@
 """What the default architecture knows of the covariates alone: how to draw them, and what an empty one may be."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -65,9 +65,10 @@ class CovariateModel:
         """The covariates."""
         return self.mixture.encoding.columns
 
-    def draw(self, i: int, values: NDArray, normal: NDArray) -> NDArray:
-        """Covariates (K, L, N), given K values of c_i and standard normal numbers (K or 1, L, N + 1)."""
+    def draw(self, i: int, values: NDArray, normal: NDArray, given: Mapping[int, float]) -> NDArray:
+        """Covariates (K, L, N), at K values of c_i and those `given`, from normal numbers (K or 1, L, N + 1)."""
         c = np.full((len(values), len(self.columns)), np.nan)
+        c[:, list(given)] = list(given.values())
         c[:, i] = values
         return self.among_those_with.get(i, self.mixture).sample(c, normal)
 

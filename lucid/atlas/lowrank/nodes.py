@@ -15,15 +15,21 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from lucid.atlas.columns import Column
+from lucid.atlas.rows import Rows
 
 # More positions than these are binned, since the fit's time and memory grow with the nodes.
 MAX_CURVE_NODES = 512
 MAX_SURFACE_NODES = 2048
+# Scans with few positions each fill little of that grid. It may have this many cells a row, or this many in any case.
+CELLS_PER_ROW = 4
+FREE_CELLS = 2_000_000
+FEWEST_NODES = 64
 SURFACE_NEIGHBOURS = 4  # the nodes that a point on a surface is read from
 TINY_SQUARED_DISTANCE = 1e-24  # a point on a node gets that node's value, without a division by zero
 
 CURVE_BUMPS = (5, 9, 17, 33)  # each set halves the spacing of the one before
 SURFACE_BUMPS = (8, 24, 72)
+SUBJECTS_FOR_FINEST = 1000
 BUMP_WIDTH = 0.6  # a bump's standard deviation, as a share of the spacing: neighbours overlap, but not their neighbours
 
 
@@ -69,6 +75,13 @@ class Nodes:
         else:
             kept = farthest_points(nodes.in_one_unit(x), most)
         return cls(positions, nodes.points[kept])
+
+    @classmethod
+    def for_rows(cls, positions: Sequence[Column], rows: Rows) -> Self:
+        """`covering`, with fewer nodes if the grid of scans by nodes would be huge and nearly empty."""
+        usual = MAX_CURVE_NODES if len(positions) == 1 else MAX_SURFACE_NODES
+        affordable = max(CELLS_PER_ROW * len(rows.scan), FREE_CELLS) // len(rows.c)
+        return cls.covering(positions, rows.x, most=int(np.clip(affordable, FEWEST_NODES, usual)))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -119,13 +132,20 @@ class Nodes:
         if self.are_labels:
             return [np.eye(len(self))] if len(self) > 1 else []
         counts = CURVE_BUMPS if len(self.positions) == 1 else SURFACE_BUMPS
-        return [self._gaussian_bumps(count) for count in pd.unique(np.minimum(counts, len(self)))]
+        return [self.gaussian_bumps(count) for count in pd.unique(np.minimum(counts, len(self)))]
 
-    def _gaussian_bumps(self, count: int) -> NDArray:
+    def n_bumps(self, n_subjects: int) -> int:
+        """Over how many bumps the covariates' effects vary. More subjects can support more of them."""
+        counts = CURVE_BUMPS if len(self.positions) == 1 else SURFACE_BUMPS
+        return min(counts[-1] if n_subjects >= SUBJECTS_FOR_FINEST else counts[-2], len(self))
+
+    def gaussian_bumps(self, count: int) -> NDArray:
+        """Smooth functions (nodes, count) that sum to one."""
         points = self.in_one_unit(self.points)
         centres = points[farthest_points(points, count)]
         width = BUMP_WIDTH * median_spacing(cdist(centres, centres))
         distance = cdist(points, centres)
         excess = distance**2 - distance.min(1, keepdims=True) ** 2  # so that the nearest bump never underflows
         bumps = np.exp(-0.5 * excess / width**2)
+        bumps[bumps < np.finfo(float).eps] = 0  # numbers near underflow slow a processor down many times
         return bumps / bumps.sum(1, keepdims=True)

@@ -1,213 +1,243 @@
-"""Penalised regression with signs, on a grid of scans by nodes, for many weightings of the subjects at once.
+"""One predictor while it is fitted: a penalised, weighted regression whose weights vary along the anatomy.
 
-Subjects are dealt into blocks, and a weighting is a row of `Panel.weights`, with one weight a block. The first rows
-each leave out a fold, for validation; the next takes everyone, and is the fit; any further rows are bootstrap draws.
-So cross-validation and the ensemble are one batched solve.
+The anatomy is covered by K bumps, and each has the weights
+
+    w_k = shared + departure_k,    shared ~ Normal(prior mean, S),    departure_k ~ Normal(0, D).
+
+One person's rows rise and fall together, so they are worth less than independent ones. As in a split-plot experiment,
+that hurts the comparison between people far more than the comparison between positions. So the log-likelihood is split
+into the part that pools all bumps and the contrasts between them, and each is divided by a dispersion of its own: the
+variance of the scores summed by subject, over what it would be for independent rows.
 """
 
-import copy
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lucid.atlas.lowrank.priors import PenalisedBasis
+from lucid.atlas.columns import Column
+from lucid.atlas.lowrank.designs import Specification
+from lucid.atlas.lowrank.grid import Grid
+from lucid.atlas.lowrank.posterior import Posterior, Quadratic, VarianceComponents, solve_bounded, times
+from lucid.atlas.lowrank.priors import Component
+from lucid.atlas.lowrank.products import Products
+from lucid.atlas.lowrank.terms import SITE
 
-FOLDS, BLOCKS, VOTERS, JURORS = 10, 100, 500, 1000
-SIZES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # of an effect, in standard deviations of the response
-# The nats that each size must gain on held-out subjects, as a trend and as a bend. A few hundred people say little
-# about smoothness, so the mean's bends lean towards a moderate size, and the variance's towards none.
-MEAN_COSTS, VARIANCE_COSTS = (SIZES, 1.5 * np.log(SIZES / 0.3) ** 2), (SIZES, 6 * SIZES)
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-
-
-class Panel:
-    """The subjects behind the scans: their folds, their bootstrap weights, and their vote between candidates."""
-
-    def __init__(self, subject: NDArray, members: int, seed: int, device: torch.device) -> None:
-        rng, self.device = np.random.default_rng(seed), device
-        visits = np.bincount(subject)
-        order = rng.permutation(len(visits))[subject]
-        self.fold = torch.tensor(order % FOLDS, device=device)
-        self.in_fold = [torch.tensor(np.flatnonzero(order % FOLDS == k), device=device) for k in range(FOLDS)]
-        self.voter = torch.tensor(order % VOTERS, device=device)
-        self.ballots = self.tensor(rng.exponential(size=(min(len(visits), VOTERS), 400)))
-        folds = np.arange(BLOCKS) % FOLDS != np.arange(FOLDS + 1)[:, None]
-        self.weights = self.tensor(np.vstack([folds, rng.exponential(size=(members, BLOCKS))]))
-        self.blocks = {count: self._padded(order % count, count) for count in (FOLDS, BLOCKS)}
-        self.worth = self.tensor(2 / (1 + visits[subject]))  # a repeat scan is partly the same information again
-        # Comparing candidates at every node is the costliest step, and a large cohort can leave it to a sample.
-        large = len(visits) > JURORS
-        self.jurors = torch.tensor(np.flatnonzero(order < JURORS), device=device) if large else slice(None)
-        self.jury = copy.copy(self)
-        self.jury.fold, self.jury.voter = self.fold[self.jurors], self.voter[self.jurors]
-        self.jury.in_fold = [torch.nonzero(self.jury.fold == k)[:, 0] for k in range(FOLDS)]
-
-    def _padded(self, block: NDArray, count: int) -> Tensor:
-        """The scans of each block as a row, padded with -1."""
-        place = pd.Series(block).groupby(block).cumcount().to_numpy()
-        table = np.full((count, place.max() + 1), -1)
-        table[block, place] = np.arange(len(block))
-        return torch.tensor(table, device=self.device)
-
-    def tensor(self, array: NDArray) -> Tensor:
-        """An array in double precision on the device."""
-        return torch.as_tensor(array, dtype=torch.float64, device=self.device)
-
-    def votes(self, losses: Tensor, handicap: Tensor | float = 0.0) -> Tensor:
-        """From held-out losses (candidates, scans), how often each candidate is best when subjects are resampled.
-
-        Averaging by these shares is steadier than taking the best. Ties go to the earlier candidate.
-        """
-        totals = losses.new_zeros(len(losses), len(self.ballots)).index_add_(1, self.voter, losses)
-        winners = (totals @ self.ballots + handicap).nan_to_num(torch.inf).argmin(0)
-        return torch.bincount(winners, minlength=len(losses)).double() / len(winners)
-
-    def held_out(self, features: Tensor, weights: Tensor) -> Tensor:
-        """Each scan's predictions (scans, nodes) by the weights (folds, nodes, R) that were fitted without it."""
-        result = features.new_empty(len(features), weights.shape[1])
-        for rows, own in zip(self.in_fold, weights, strict=False):
-            result[rows] = features[rows] @ own.T
-        return result
-
-    def sums(self, count: int, weight: Tensor, features: Tensor, outer: bool = False) -> Tensor:
-        """For the first `count` weightings, sums over scans of weight (scans, J) times features or their products."""
-        blocks, size = self.blocks[FOLDS if count <= FOLDS + 1 else BLOCKS], features.shape[1]
-        total = features.new_zeros(len(blocks), weight.shape[1], size ** (1 + outer))
-        for scans in blocks.split(max(2**21 // (len(blocks) * max(total.shape[1:])), 1), dim=1):
-            a = features[scans] * (scans >= 0)[..., None]
-            total.baddbmm_(weight[scans].mT, (a[..., None] * a[..., None, :]).flatten(2) if outer else a)
-        mixed = self.weights[:count, : len(blocks)] @ total.flatten(1)
-        return mixed.reshape(count, weight.shape[1], *[size] * (1 + outer))
-
-    def totals(self, count: int, values: Tensor) -> Tensor:
-        """For the first `count` weightings, the sums over scans of values (scans, nodes)."""
-        return self.sums(count, values, values.new_ones(len(values), 1))[..., 0]
+MIN_DISPERSION = 0.05  # rows that agree exactly would otherwise count without limit
+POOLING_FREEDOM = 100  # the pooled fit that contrasts are taken from has this many times the prior's variance
+JITTER = 1e-9  # as a share of the largest variance; lets a singular covariance be factorised
+SIZE_STEPS = 2  # updates of the variance components for each pass over the data
+SIZE_DRAWS = 4  # the ensemble's members share this many draws of the variance components, since each needs a solve
 
 
-def solve_bounded(matrix: Tensor, vector: Tensor, bounded: Tensor) -> Tensor:
-    """Minimise w'Hw / 2 - b'w with the bounded entries of w not negative, for a batch of problems.
+class Dispersion(NamedTuple):
+    """How many rows carry the information of one independent row."""
 
-    An active-set method: pin the entries that go negative, free those that want to rise, and solve again.
+    shared: Tensor
+    local: Tensor
 
-    >>> solve_bounded(torch.eye(2), torch.tensor([-1.0, -1.0]), torch.tensor([True, False])).tolist()
-    [0.0, -1.0]
-    """
-    shape, size = vector.shape, vector.shape[-1]
-    matrix, vector = matrix.reshape(-1, size, size), vector.reshape(-1, size)
-    solution, pinned = torch.empty_like(vector), torch.zeros_like(vector, dtype=torch.bool)
-    open_ = torch.arange(len(vector), device=vector.device)
-    for turn in range(4 * size):
-        free = (~pinned).to(vector.dtype)
-        system = matrix * (free[:, :, None] * free[:, None])
-        system.diagonal(dim1=1, dim2=2).add_(1 - free)
-        w = torch.linalg.solve_ex(system, vector * free).result
-        solution[open_] = w
-        negative = bounded & (w < 0)
-        pull = (vector - (matrix @ w[:, :, None])[:, :, 0]) * pinned
-        rising = pull > 1e-9 * vector.abs().amax(1, keepdim=True)
-        if turn >= 2:  # from here on, free one at a time and only from a feasible point, which keeps cycles rare
-            rising &= (pull == pull.amax(1, keepdim=True)) & ~negative.any(1, keepdim=True) & (turn < 3 * size)
-        going = (negative | rising).any(1)
-        if not going.any():
-            break
-        open_, matrix, vector, pinned = (
-            open_[going],
-            matrix[going],
-            vector[going],
-            ((pinned | negative) & ~rising)[going],
-        )
-    return torch.where(bounded, solution.clamp(min=0), solution).reshape(shape)
+
+class Posteriors(NamedTuple):
+    """Those of the shared weights and, if there are several bumps, of the departures."""
+
+    shared: Posterior
+    local: Posterior | None
+
+
+def _mean(posteriors: Posteriors) -> Tensor:
+    shared, local = posteriors
+    return shared.mean if local is None else shared.mean + local.mean
+
+
+def _covariance(posteriors: Posteriors) -> Tensor:
+    shared, local = posteriors
+    if local is None:
+        return shared.covariance
+    return (
+        shared.covariance + (1 - 1 / len(local.mean)) * local.covariance
+    )  # the departures' mean is in the shared part
 
 
 class Regression:
-    """Fits target(scan, node) = features(scan) . weights(node), in two levels.
+    """Holds the weights (K, R), and moves them by Fisher scoring.
 
-    The first finds one set of weights for all nodes. The second lets them vary over bumps, shrunk towards the first:
-    freely in overall strength, which is cheap to learn, and more cautiously in shape. Tuning chooses how smooth each
-    covariate's curve is, how fine the bumps are and how far they may stray, all by held-out loss.
+    Args:
+        functions: The design at each scan, (scans, R).
+        prior_mean: Of the weights, (R,). Zero unless given.
     """
 
     def __init__(
-        self, basis: PenalisedBasis, features: Tensor, centre: Tensor, loss: Loss, bumps: list[Tensor], panel: Panel
+        self,
+        specification: Specification,
+        columns: Sequence[Column],
+        functions: NDArray,
+        grid: Grid,
+        prior_mean: NDArray | None = None,
     ) -> None:
-        self.basis, self.features, self.centre, self.loss = basis, features, centre, loss
-        self.bumps, self.panel = bumps, panel
-        self.bounded = torch.tensor(basis.bounded, device=panel.device)
-        self.sizes = np.tile([0.5, 0.2], (len(basis.columns), 1))  # of each covariate's trend and bends
-        # The mean's trends share one size. Tuned one by one, the first of two dependent covariates would be shrunk
-        # to nothing, with a band that looks sure of it.
-        self.steps: list[tuple[int | slice, int]] = [(i, j) for i in range(len(self.sizes)) for j in (0, 1)]
-        self.costs = VARIANCE_COSTS
-        if basis.columns and basis.are_ramps:
-            self.steps, self.costs = [(slice(None), 0), *self.steps[1::2]], MEAN_COSTS
-        self.local = [(min(1, len(bumps) - 1), 0.5, 0.1, 1.0)] if bumps else []  # bumps, strength, shape, share
+        self.design, beliefs = specification
+        self.grid = grid
+        self.functions = grid.tensor(functions)
+        self.products = Products(self.functions)
+        self.prior_mean = grid.tensor(np.zeros(self.design.size) if prior_mean is None else prior_mean)
+        self.has_bounds = bool(self.design.bounded.any())
+        self.lowest = grid.tensor(np.where(self.design.bounded, 0, -np.inf))
 
-    def _equations(self, count: int, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The normal equations for weights and weighted targets (scans, J)."""
-        return self.panel.sums(count, weight, self.features, outer=True), self.panel.sums(count, target, self.features)
+        strength = Component("strength", "", np.zeros((self.design.size, 1)))  # `_learn_sizes` gives it its factor
+        components = [*self.design.prior(columns), strength]
+        self.shared = VarianceComponents.of(components, beliefs.shared, grid.device)
+        self.local = None
+        if grid.n_bumps > 1 and beliefs.local:
+            self.local = VarianceComponents.of(components, beliefs.local, grid.device)
+        self._in_effects = grid.tensor((self.design.term_numbers > 0) & ~self.design.effect_of(SITE))
 
-    def _solve(self, equations: tuple[Tensor, Tensor], prior: Tensor, centre: Tensor) -> Tensor:
-        """Priors (C, R, R) around centres (weightings, 1, R) give weights (C, weightings, J, R)."""
-        precision = torch.linalg.inv(prior)[:, None, None]
-        return solve_bounded(
-            equations[0] + precision, equations[1] + (precision @ centre[..., None])[..., 0], self.bounded
-        )
+        self.weights = self.prior_mean.expand(1 if self.local is None else grid.n_bumps, -1)
+        self.local_scales = torch.ones_like(self.weights[:, 0])
+        self.shared_pins = torch.zeros_like(self.weights[:1], dtype=torch.bool)
+        self.local_pins = torch.zeros_like(self.weights, dtype=torch.bool)
+        self.dispersion = Dispersion(grid.tensor(np.ones(())), grid.tensor(np.ones(())))
 
-    def _shared(self, count: int, target: Tensor, weight: Tensor, judge: Tensor | None) -> Tensor:
-        total, weighted = weight.mean(1, keepdim=True), (weight * target).mean(1, keepdim=True)
-        matrix, vector = self._equations(count, weighted, total)
+    # From weights to rows
 
-        def solve(candidates: NDArray, count: int) -> Tensor:
-            priors = self.panel.tensor(np.array([self.basis.prior(sizes, 3.0) for sizes in candidates]))
-            return self._solve((matrix[:count], vector[:count]), priors, self.centre)
+    def at_nodes(self, weights: Tensor) -> Tensor:
+        """Weights (..., K, R) as (..., nodes, R)."""
+        if self.local is None:
+            return weights.expand(*weights.shape[:-2], self.grid.shape[1], -1)
+        return self.grid.to_nodes(weights.mT).mT
 
-        for k in self.steps if judge is not None else ():
-            candidates = np.tile(self.sizes, (len(SIZES), 1, 1))
-            candidates.T[k[::-1]] = SIZES
-            held = self.panel.held_out(self.features, solve(candidates, FOLDS)[:, :, 0].transpose(0, 1))
-            losses = judge.mean(1, keepdim=True) * self.loss(held, weighted / total.clamp(min=1e-300))  # type: ignore[union-attr]
-            votes = self.panel.votes(losses.T, self.panel.tensor(self.costs[k[1]][:, None]))
-            self.sizes[k] = np.exp(votes.cpu().numpy() @ np.log(SIZES))
-        weights = solve(self.sizes[None], count)[0]
-        if count > FOLDS + 1 and self.costs is MEAN_COSTS:
-            # Shrunken effects all agree on zero, however few the people. Members are shrunk less, for honest bands.
-            floors = [(1, 1 if column.levels else 0.1) for column in self.basis.columns]
-            weights[FOLDS + 1 :] = solve(np.maximum(self.sizes, floors)[None], count)[0, FOLDS + 1 :]
-        return weights
+    def at_rows(self) -> Tensor:
+        """The predictor in each row, or one number if it is the same in all."""
+        if self.weights.numel() == 1:
+            return self.weights[0, 0]
+        return self.grid.at_rows(self.functions @ self.at_nodes(self.weights).T)
 
-    def fit(self, count: int, target: Tensor, weight: Tensor, judge: Tensor | None = None) -> Tensor:
-        """The weights (count, nodes, R) under the first `count` weightings.
+    def covariance(self) -> Tensor:
+        """The posterior covariance of each bump's weights, (K, R, R). It ignores the bounds."""
+        return _covariance(self.posteriors)
 
-        `judge` (scans, nodes) turns each cell's loss into nats. With it, the smoothness is tuned first.
+    def predictive_covariance(self) -> Tensor:
+        """`covariance`, allowing for the uncertainty of the variance components too."""
+        local = None if self.local is None else self.local.expected()
+        posteriors = self._posteriors(self.data, self.shared.expected(), local)
+        shift = _mean(posteriors) - _mean(self.posteriors)
+        return _covariance(posteriors) + shift[:, :, None] * shift[:, None, :]
+
+    def variance_by_scan(self, covariance: Tensor) -> Tensor:
+        """The predictor's variance (scans, K) under such a covariance."""
+        return self.products.quadratic_forms(covariance).clamp(min=0)
+
+    def variance_at_rows(self) -> Tensor:
+        """The predictor's posterior variance in each row."""
+        return self.grid.at_rows(self.grid.to_nodes(self.variance_by_scan(self.covariance())))
+
+    def site_variances(self) -> tuple[float, float]:
+        """The variance of a site's shift: the part that all positions share, and that of each one's departure."""
+        local = 0.0 if self.local is None else self.local.variance_of("site")
+        return self.shared.variance_of("site"), local
+
+    # From rows to weights
+
+    def _by_bump(self, values: Tensor) -> Tensor:
+        by_cell = self.grid.by_cell(self.grid.weight * values)
+        return by_cell.sum(1, keepdim=True) if self.local is None else self.grid.to_bumps(by_cell)
+
+    def _estimate_dispersion(self, scores: Tensor, information: Tensor, squares: Tensor) -> Dispersion:
+        """From sums (scans, K), and the sum of the rows' squared scores."""
+        scores = self.grid.by_subject(scores)
+        totals = scores.sum(1, keepdim=True)
+        shared = totals.square().sum() / squares
+        if self.local is None:
+            return Dispersion(shared.clamp(min=MIN_DISPERSION), shared)
+        shares = information.sum(0) / information.sum()
+        departures = scores - shares * totals
+        if_independent = squares * (1 - shares.square().sum())
+        local = (departures.square().sum() / if_independent).nan_to_num(1, posinf=1)
+        return Dispersion(shared.clamp(min=MIN_DISPERSION), local.clamp(min=MIN_DISPERSION))
+
+    def _quadratic(self, scores: Tensor, information: Tensor) -> Quadratic:
+        """The log-likelihood near the present weights, as a function of their departure from the prior mean.
+
+        Each bump's curvature takes the bump to fill its neighbourhood alone. That overstates it, so steps are a
+        little short, but it keeps the bumps apart. The gradient is exact, and so is the point where the steps end.
         """
-        shared, weighted = self._shared(count, target, weight, judge), weight * target
-        effect = shared[FOLDS, 0].clone()
-        effect[0] -= self.features.mean(0) @ effect
+        curvature = self.products.sums(information)
+        present = times(curvature, self.weights - self.prior_mean)
+        return Quadratic(curvature, present + scores.T @ self.functions)
 
-        def solve(level: int, options: list[tuple[float, float]], count: int) -> Tensor:
-            averaging = self.bumps[level] / self.bumps[level].sum(0)
-            shape = self.panel.tensor(self.basis.prior(np.tile([1, 0.3], (len(self.sizes), 1)), 0))
-            priors = torch.stack([strength**2 * effect.outer(effect) + size**2 * shape for strength, size in options])
-            priors.diagonal(dim1=1, dim2=2).add_(1e-9)
-            return self._solve(self._equations(count, weighted @ averaging, weight @ averaging), priors, shared[:count])
+    def _posteriors(self, data: Quadratic, shared: VarianceComponents, local: VarianceComponents | None) -> Posteriors:
+        all_bumps = data.pooled(1 / self.local_scales.clamp(min=1))  # an unusual one says less of the others
+        pooled = all_bumps.divided_by(self.dispersion.shared)
+        if local is None:
+            return Posteriors(Posterior(pooled, shared.covariance), None)
+        # The pooled fit also holds the average of the K departures.
+        shared_prior = shared.covariance + local.covariance / self.grid.n_bumps
+        pooled_fit = Posterior(all_bumps, POOLING_FREEDOM * shared_prior).mean
+        contrasts = data.about(pooled_fit).divided_by(self.dispersion.local)
+        return Posteriors(Posterior(pooled, shared_prior), Posterior(contrasts, local.covariance, self.local_scales))
 
-        if judge is not None and self.bumps and self.basis.columns:
-            options = [(0.1, 0.003), (0.5, 0.01), (0.2, 0.03), (0.5, 0.1), (1.0, 0.3), (1.0, 1.0)]
-            jury, candidates, losses = self.panel.jury, [], []
-            features, truth, nats = (part[jury.jurors] for part in (self.features, target, judge))
-            for level, bumps in enumerate(self.bumps):
-                for option, weights in zip(options, solve(level, options, FOLDS), strict=True):
-                    candidates.append((level, *option))
-                    losses.append((nats * self.loss(jury.held_out(features, bumps @ weights), truth)).sum(1))
-            votes, best = jury.votes(torch.stack(losses)).topk(3)
-            shares = (votes / votes.sum()).tolist()
-            self.local = [(*candidates[k], share) for k, share in zip(best.tolist(), shares, strict=True) if share]
-        parts = [
-            share * self.bumps[k] @ solve(k, [(strength, size)], count)[0] for k, strength, size, share in self.local
-        ]
-        return torch.stack(parts).sum(0) if parts else shared
+    def _learn_sizes(self, posteriors: Posteriors) -> None:
+        self.shared = self.shared.updated(posteriors.shared)
+        if self.local is None or posteriors.local is None:
+            return
+        self.local_scales = self.local.updated_scales(posteriors.local)
+        self.local = self.local.updated(posteriors.local, independent_share=1 - 1 / self.grid.n_bumps)
+        # A position may have all the shared effects more or less strongly, which takes only one number to learn.
+        self.local = self.local.with_factor("strength", self._in_effects * posteriors.shared.mean[0])
+
+    def _mode(self, posteriors: Posteriors) -> Tensor:
+        """The likeliest weights within their bounds."""
+        if not self.has_bounds:
+            return self.prior_mean + _mean(posteriors)
+        shared, local = posteriors
+        change, self.shared_pins = solve_bounded(shared, self.lowest - self.prior_mean, self.shared_pins)
+        weights = self.prior_mean + change
+        if local is None:
+            return weights
+        departures, self.local_pins = solve_bounded(local, self.lowest - weights, self.local_pins)
+        return weights + departures
+
+    def step(self, score: Tensor, information: Tensor, longest: float = np.inf, size_steps: int = SIZE_STEPS) -> None:
+        """One step of Fisher scoring from the rows' scores and information. No scan moves further than `longest`."""
+        scores = self._by_bump(score)
+        informations = self._by_bump(information)
+        squares = (self.grid.weight * score.square()).sum().clamp(min=torch.finfo(torch.float64).tiny)
+        self.dispersion = self._estimate_dispersion(scores, informations, squares)
+        self.data = self._quadratic(scores, informations)
+
+        for _ in range(size_steps):
+            self._learn_sizes(self._posteriors(self.data, self.shared, self.local))
+        self.posteriors = self._posteriors(self.data, self.shared, self.local)
+
+        change = self._mode(self.posteriors) - self.weights
+        if longest < np.inf:
+            furthest = (change @ self.functions.T).abs().amax(1, keepdim=True)
+            change = change * (longest / furthest).clamp(max=1)
+        self.weights = (self.weights + change).maximum(self.lowest)
+
+    # Uncertainty
+
+    def ensemble(self, n_members: int, generator: np.random.Generator) -> Tensor:
+        """Draws (members, K, R) from the weights' posterior, with the uncertainty of the variance components too."""
+        members = [self.weights.new_empty(0, *self.weights.shape)]
+        for group in np.array_split(np.arange(n_members), min(SIZE_DRAWS, n_members)) if n_members else []:
+            shared = self.shared.perturbed(self.grid.tensor(generator.standard_normal(len(self.shared.names))))
+            local = self.local
+            if local is not None:
+                local = local.perturbed(self.grid.tensor(generator.standard_normal(len(local.names))))
+            posteriors = self._posteriors(self.data, shared, local)
+            centre = self.weights + _mean(posteriors) - _mean(self.posteriors)
+            # All bumps get the same numbers, so that blending them keeps the variance at each position.
+            normal = self.grid.tensor(generator.standard_normal((self.design.size, len(group))))
+            noise = _cholesky(_covariance(posteriors)) @ normal
+            members.append(centre + noise.permute(2, 0, 1))
+        return torch.cat(members)
+
+
+def _cholesky(covariance: Tensor) -> Tensor:
+    """The factors of covariances (K, R, R) that may be singular."""
+    symmetric = (covariance + covariance.mT) / 2
+    diagonal = symmetric.diagonal(dim1=1, dim2=2)
+    jitter = JITTER * diagonal.amax(1, keepdim=True).expand_as(diagonal)
+    return torch.linalg.cholesky_ex(symmetric + torch.diag_embed(jitter)).L

@@ -1,12 +1,7 @@
-"""The fixed functions a_ir of one covariate, of which the default architecture's terms are made.
+"""Splines of one covariate: the fixed functions from which the default architecture's curves are made."""
 
-f_i(c, x) = sum_r a_ir(c) b_ir(x)
-"""
-
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +12,9 @@ from lucid.atlas.columns import Column
 RAMP_DEGREE = 3
 B_SPLINE_DEGREE = 2  # a variance is known less well than a mean, and needs fewer functions
 RAMP_REACH = 0.25  # how far a trend is continued beyond the training range, as a share of that range
-KNOT_SEARCH_POINTS = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class Indicators:
-    """A category's functions: one indicator a level, minus `offset`."""
-
-    offset: NDArray  # (levels,)
-
-    def __call__(self, codes: NDArray) -> NDArray:
-        """Codes (...) to functions (..., levels)."""
-        return np.eye(len(self.offset))[codes.astype(int)] - self.offset
+END_RESOLUTION = 0.005  # the finest change at an end that is followed, as a share of the range: months in a lifespan
+END_KNOTS = 0.15  # the share of the knots that crowd towards each end
+KNOT_SEARCH_POINTS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,27 +48,51 @@ class Spline:
             functions[outside] += beyond[:, None] * slopes
         return functions - self.offset
 
+    @property
+    def sites(self) -> NDArray:
+        """Greville's abscissae: the value at which each B-spline's coefficient is about the curve's height."""
+        return np.convolve(self.knots[1:-1], np.ones(self.degree) / self.degree, "valid")
 
-Functions = Spline | Indicators
+
+def linear_scale(column: Column, values: NDArray) -> NDArray:
+    """Values as shares of the training range, from 0 to 1."""
+    return (values - column.low) / (column.high - column.low)
+
+
+def rank_scale(column: Column, values: NDArray) -> NDArray:
+    """Values halfway to their ranks, from 0 to 1. It resolves both the crowd and the tails."""
+    shares = np.array(column.shares)
+    ranks = np.cumsum(shares) - shares / 2
+    share_below = (np.interp(values, column.values, ranks) - ranks[0]) / (ranks[-1] - ranks[0])
+    return (linear_scale(column, values) + share_below) / 2
+
+
+def _from_an_end(distance: NDArray) -> NDArray:
+    return np.log1p(distance.clip(0) / END_RESOLUTION) / np.log1p(1 / END_RESOLUTION)
+
+
+def low_end_scale(column: Column, values: NDArray) -> NDArray:
+    """The logarithm of the distance from the low end, from 0 to 1. Growth in infancy is smooth on this scale."""
+    return _from_an_end(linear_scale(column, values))
+
+
+def high_end_scale(column: Column, values: NDArray) -> NDArray:
+    """`low_end_scale` for the other end."""
+    return 1 - _from_an_end(1 - linear_scale(column, values))
 
 
 def _knots(column: Column, size: int, degree: int) -> tuple[NDArray, int]:
-    """The knots of `size` B-splines, and their degree. A column with no more values gets straight lines between them.
-
-    Knots lie halfway between even spacing and quantiles, to resolve both the crowd and the tails.
-    """
-    values = np.array(column.values)
-    shares = np.array(column.shares)
-    if column.discrete and len(values) <= size:
-        return np.pad(values, 1, "edge"), 1
+    """The knots of `size` B-splines, and their degree. A column with no more values is joined by straight lines."""
+    if column.discrete and len(column.values) <= size:
+        return np.pad(column.values, 1, "edge"), 1
     grid = np.linspace(column.low, column.high, KNOT_SEARCH_POINTS)
-    share_below = np.interp(grid, values, np.cumsum(shares) - shares / 2)
-    blend = share_below + np.linspace(0, 1, KNOT_SEARCH_POINTS)
-    breaks = np.interp(np.linspace(blend[0], blend[-1], size - degree + 1), blend, grid)
+    ends = low_end_scale(column, grid) + high_end_scale(column, grid)
+    scale = (1 - 2 * END_KNOTS) * rank_scale(column, grid) + END_KNOTS * ends
+    breaks = np.interp(np.linspace(scale[0], scale[-1], size - degree + 1), scale, grid)
     return np.pad(breaks, degree, "edge"), degree
 
 
-def b_splines(column: Column, size: int) -> Functions:
+def b_splines(column: Column, size: int) -> Spline:
     """Functions that are never negative and sum to one, so that weights which are not negative give a variance.
 
     >>> import pandas as pd
@@ -91,77 +101,19 @@ def b_splines(column: Column, size: int) -> Functions:
     array([[1. , 0. , 0. , 0. ],
            [0. , 0.5, 0.5, 0. ]])
     """
-    if column.levels:
-        return Indicators(offset=np.zeros(column.width))
     knots, degree = _knots(column, size, B_SPLINE_DEGREE)
     count = len(knots) - degree - 1
     return Spline(knots, degree, coefficients=np.eye(count), offset=np.zeros(count), reach=0.0)
 
 
-def ramps(column: Column, size: int, sign: int = 1) -> Functions:
+def ramps(column: Column, size: int, sign: int = 1, reach: float = RAMP_REACH) -> Spline:
     """Running sums of B-splines, centred on the training scans.
 
     A ramp only rises, or with `sign` -1 only falls, so any sum of ramps with positive weights is monotone.
     """
-    functions: Functions
-    if column.levels:
-        functions = Indicators(offset=np.zeros(column.width))
-    else:
-        knots, degree = _knots(column, size, RAMP_DEGREE)
-        count = len(knots) - degree - 1
-        running_sums = np.tri(count)[:, 1:]  # the first would be the constant 1
-        functions = Spline(knots, degree, sign * running_sums, offset=np.zeros(count - 1), reach=RAMP_REACH)
-    average = np.array(column.shares) @ functions(np.array(column.values))
-    return replace(functions, offset=average)
-
-
-class Basis:
-    """A constant, followed by every covariate's functions: R functions in all.
-
-    Attributes:
-        covariate: The number of each function's covariate, or -1 for the constant: (R,).
-    """
-
-    def __init__(self, functions: Sequence[Functions]) -> None:
-        self.functions = list(functions)
-        counts = [len(part.offset) for part in functions]
-        self.covariate = np.repeat(np.arange(-1, len(functions)), [1, *counts])
-
-    def __call__(self, c: NDArray) -> NDArray:
-        """Covariates (..., N) to functions (..., R)."""
-        constant = np.ones((*c.shape[:-1], 1))
-        parts = [part(c[..., i]) for i, part in enumerate(self.functions)]
-        return np.concatenate([constant, *parts], axis=-1)
-
-    def depends_on(self, marked: NDArray) -> NDArray:
-        """Which of the R functions belong to one of the marked covariates (N,)."""
-        return np.append(marked, False)[self.covariate]  # the constant has the number -1
-
-    def export(self) -> list[dict[str, Any]]:
-        """The functions as JSON can hold them."""
-        return [_export(part) for part in self.functions]
-
-    @classmethod
-    def restore(cls, state: Sequence[dict[str, Any]]) -> "Basis":
-        """The reverse of `export`."""
-        return cls([_restore(part) for part in state])
-
-
-def _export(functions: Functions) -> dict[str, Any]:
-    if isinstance(functions, Indicators):
-        return {"kind": "indicators", "offset": functions.offset.tolist()}
-    return {
-        "kind": "spline",
-        "knots": functions.knots.tolist(),
-        "degree": functions.degree,
-        "coefficients": functions.coefficients.tolist(),
-        "offset": functions.offset.tolist(),
-        "reach": functions.reach,
-    }
-
-
-def _restore(state: dict[str, Any]) -> Functions:
-    offset = np.array(state["offset"])
-    if state["kind"] == "indicators":
-        return Indicators(offset)
-    return Spline(np.array(state["knots"]), state["degree"], np.array(state["coefficients"]), offset, state["reach"])
+    knots, degree = _knots(column, size, RAMP_DEGREE)
+    count = len(knots) - degree - 1
+    running_sums = np.tri(count)[:, 1:]  # the first would be the constant 1
+    spline = Spline(knots, degree, sign * running_sums, offset=np.zeros(count - 1), reach=reach)
+    average = np.array(column.shares) @ spline(np.array(column.values))
+    return replace(spline, offset=average)

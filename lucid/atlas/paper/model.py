@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lucid.atlas.architecture import Architecture, Marginal
+from lucid.atlas.architecture import Architecture, Given, Marginal
 from lucid.atlas.columns import Column
 from lucid.atlas.distribution import Distribution
 from lucid.atlas.family import Family, Moments
@@ -54,7 +54,6 @@ class PaperModel(Architecture):
     """LucidAtlas. `Architecture` declares the methods that `Atlas` calls; those of this class need nothing from it."""
 
     name: ClassVar[str] = "paper"
-    family = Family()  # the normal distribution
 
     columns: list[Column]
     priors: Priors
@@ -65,6 +64,9 @@ class PaperModel(Architecture):
     integration_points: NDArray  # standard normal numbers, behind the Monte Carlo draws
     device: torch.device
 
+    def __post_init__(self) -> None:
+        self.families = [Family()]  # the normal distribution
+
     # The response: Eq. 3 and 8
 
     def distribution(self, rows: Rows) -> Distribution:
@@ -74,9 +76,9 @@ class PaperModel(Architecture):
         """
         c = self.impute(rows.c)
         f = self._evaluate(self.networks.f, c[rows.scan], rows.x[rows.place])
-        return Distribution(self.family, location=self.y_mean + f.mean, scale=np.sqrt(f.variance))
+        return Distribution(Family(), location=self.y_mean + f.mean, scale=np.sqrt(f.variance))
 
-    def term(self, i: int, values: NDArray, x: NDArray) -> Moments:
+    def term(self, i: int, values: NDArray, x: NDArray, given: Given | None = None) -> Moments:
         """f_i^m and f_i^v at every pair of a value of c_i and a position, each as (values, places)."""
         f_i = self._evaluate(self.networks.f[i], np.repeat(values, len(x)), np.tile(x, (len(values), 1)))
         shape = (len(values), len(x))
@@ -89,7 +91,7 @@ class PaperModel(Architecture):
     # One covariate alone: Eq. 7, and 9 to 14
 
     @torch.no_grad()
-    def draw(self, i: int, values: NDArray, normal: NDArray) -> NDArray:
+    def draw(self, i: int, values: NDArray, normal: NDArray, given: Given | None = None) -> NDArray:
         """Covariates (K, L, N) from g_i at K values of c_i, given standard normal numbers (K or 1, L, N or more)."""
         n_draws = normal.shape[1]
         n_covariates = len(self.columns)
