@@ -1,16 +1,13 @@
 """LucidAtlas (Jiao et al.): what is normal along an anatomy, given a person's covariates.
 
-estimator       `Atlas`, the methods that users call
-columns, schema, rows
-                from the user's table to arrays
-architecture    what a model must offer. `paper` is the published one, and `lowrank` our default
-distribution, family
-                what a model returns: the response's distribution in each row
-fitting, screening, concurvity
-                the checks around a fit
-effects, visits, controls
-                reading a fitted model; one person over time; a new site
-format1         opens the files of format 1
+estimator                       `Atlas`, the methods that users call
+tables, columns, schema, sites  from the user's table to `rows` of arrays
+architecture                    what a model must offer. `paper` is the published one, and `lowrank` our default
+distribution, family, bounds    what a model returns: the response's distribution in each row
+fitting                         the checks before a fit, with `screening` for slips
+concurvity, neighbours          where a fit can't be trusted
+effects, visits, controls       reading a fitted model; one person over time; new sites
+format1                         opens the files of format 1
 """
 
 from lucid.atlas.estimator import Atlas

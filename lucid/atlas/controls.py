@@ -30,8 +30,13 @@ def of_new_sites(X: pd.DataFrame, y: NDArray, sites: Sites) -> tuple[pd.DataFram
 
 
 def check_enough(rows: Rows, sites: Sites | None) -> None:
-    """Refuse too few controls. With sites any number will do, since few controls leave a site near the average one."""
-    if sites is None and rows.n_subjects < MIN_CONTROLS:
+    """Refuse too few controls. With sites they draw a warning, since few leave a site near the average one."""
+    if sites is not None and rows.site is not None:
+        counts = pd.Series(rows.subject).groupby(rows.site).nunique()
+        small = [sites.levels[code] for code in counts.index[counts < MIN_CONTROLS]]
+        if small:
+            warn(f"{sites.name!r} {listing(small)} has fewer than {MIN_CONTROLS} controls, so its shifts are rough.")
+    elif rows.n_subjects < MIN_CONTROLS:
         raise ValueError(
             f"Adapting needs at least {MIN_CONTROLS} controls, and X has {rows.n_subjects}. Aim for 25 or more."
         )

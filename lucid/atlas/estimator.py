@@ -277,7 +277,8 @@ class Atlas(RegressorMixin, Saveable):
     def harmonize(self, X: pd.DataFrame, y: ArrayLike) -> NDArray:
         """Each response as it would have been at an average site: the value that has the same centile there.
 
-        A value at a bound stays there, and an empty one stays empty. Every row's site must be known to the atlas.
+        A value at a bound stays there, and an empty one stays empty. One near a pile may be moved into it.
+        Every row's site must be known to the atlas.
         """
         check_is_fitted(self)
         if self.schema_.sites is None:

@@ -160,7 +160,7 @@ def _warn_of_piles(schema: Schema, rows: Rows, y: NDArray, bounds: Bounds) -> No
             warn(
                 f"{at_end.mean().max():.0%} of the responses{where} have the {end} value, "
                 f"{listing(by_label.agg(extreme)[is_piled].unique())}. If the scale ends there, "
-                "give bounds=(lower, upper), or the centiles will run past it."
+                "give bounds=(lower, upper), or the centiles will run past it. If it is a code, empty it."
             )
 
 

@@ -77,11 +77,15 @@ def gross_errors(structure: Structure, rows: Rows, y: NDArray, bounds: Bounds, g
     def residuals(values: NDArray) -> Residuals:
         return _robust_residuals(Regression(specification, structure.columns, functions, grid), values)
 
+    at_zero = y == 0 if bounds.lower == 0 else np.zeros(len(y), dtype=bool)
     y = np.where(bounds.inside(y), y, np.nan)
+    positive = np.where(y > 0, y, np.nan)
     for group in grid.rows_by_label():
         y[group] = screening.without_common_value(y[group])
+        if at_zero[group].any():  # values near 0 are then sound, and their logarithms must not stand out
+            positive[group] += np.nanmedian(positive[group])
     is_error = np.zeros(len(y), dtype=bool)
-    log_residual, log_scale = residuals(np.log(np.where(y > 0, y, np.nan)))
+    log_residual, log_scale = residuals(np.log(np.where(np.isnan(y), np.nan, positive)))
     if not (y <= 0).any() and not screening.has_outliers(log_residual / log_scale):
         return is_error
     residual, scale = residuals(y)

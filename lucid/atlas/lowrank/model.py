@@ -33,7 +33,7 @@ MIN_MEMBERS = 2  # for a standard deviation
 
 
 class Widening(NamedTuple):
-    """What a row's variance gains beyond the spread between people: a variance to add, and the logarithm of a factor."""
+    """What a row's variance gains beyond the spread between people: a part to add, and the logarithm of a factor."""
 
     of_location: NDArray | float = 0.0
     of_log_variance: NDArray | float = 0.0
@@ -109,11 +109,10 @@ class LowRankModel(Architecture):
         member: int | None = None,
     ) -> Distribution:
         value = {name: places.value(self.predictors[name], functions[name], pairing, member) for name in functions}
-        variance = value["spread"]
-        if self.variances_add:
-            variance = variance.clip(0)  # the ensemble's draws know no bounds
+        if self.variances_add:  # noqa: SIM108
+            variance = value["spread"].clip(0)  # the ensemble's draws know no bounds
         else:
-            variance = np.exp(variance + widening.of_log_variance)  # as Student's t widens a normal distribution
+            variance = np.exp(value["spread"] + widening.of_log_variance)  # much as Student's t widens a normal
         family = self.families[0]
         if len(self.families) > 1:
             family = Family.pick(self.families, pairing.of_place(places.nearest))

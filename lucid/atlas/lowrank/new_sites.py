@@ -3,8 +3,8 @@
 A new site is one more draw from the sites' distribution, which the fit has learned. All else stays as it is, and the
 shifts take their posterior mode: few controls move a site only part of the way from the average one.
 
-The controls can't tell their site's shift from the atlas's own error for people like them, and need not. What is learned
-is the sum of the two. So at the new site, that part of the atlas's error is gone.
+The controls can't tell their site's shift from the atlas's own error for people like them, and need not. What is
+learned is the sum of the two. So at the new site, that part of the atlas's error is gone.
 """
 
 from collections.abc import Mapping
@@ -22,6 +22,7 @@ from lucid.atlas.lowrank.fisher_scoring import LONGEST_SPREAD_STEP, Response
 from lucid.atlas.lowrank.grid import Grid
 from lucid.atlas.lowrank.likelihood import Likelihood, Parameters
 from lucid.atlas.lowrank.nodes import Nodes
+from lucid.atlas.lowrank.posterior import STUDENT_FREEDOM
 from lucid.atlas.lowrank.predictor import Predictor, Uncertainty
 from lucid.atlas.lowrank.priors import Belief, Beliefs
 from lucid.atlas.lowrank.regression import Regression
@@ -29,6 +30,9 @@ from lucid.atlas.lowrank.terms import Design, RandomLevels
 from lucid.atlas.rows import Rows
 
 ROUNDS = 8  # two predictors of one term each converge quickly
+# A first guess of a log scale is the mean of log |residual|, less what that is for standard normal residuals.
+MEAN_LOG_SIZE = -0.56
+SMALLEST_SIZE = 0.1  # a residual of 0 has no logarithm
 CPU = torch.device("cpu")  # a few controls are not worth a transfer
 
 
@@ -70,6 +74,27 @@ def _shifts(name: str, predictor: Predictor, controls: Controls, indicators: NDA
     return Shifts(Regression(specification, [], indicators, grid), grid.tensor(np.sqrt(variance)), mean_functions)
 
 
+def _start_at(shifts: Shifts, residual: Tensor) -> None:
+    """Start each site at the mean of its rows' residuals, and widen the prior of one that lies far from the others.
+
+    That is Student's prior in one step. A normal one would hold back a site that measures in other units, say.
+    """
+    regression = shifts.regression
+    grid = regression.grid
+
+    def sums(values: Tensor) -> Tensor:
+        return grid.to_bumps(regression.functions.T @ grid.by_cell(values))
+
+    counts = sums(torch.ones_like(residual))
+    means = sums(residual / shifts.unit[grid.node]) / counts.clamp(min=1)
+    squared_size = (counts * means.square()).sum(1) / counts.sum(1)
+    widening = ((STUDENT_FREEDOM + squared_size) / (STUDENT_FREEDOM + 1)).clamp(min=1).sqrt()[:, None]
+    regression.weights = means.T
+    regression.shared = replace(regression.shared, factors=widening * regression.shared.factors)
+    if regression.local is not None:
+        regression.local = replace(regression.local, factors=widening * regression.local.factors)
+
+
 def _fit(expected: Distribution, y: NDArray, level: Shifts, spread: Shifts, grid: Grid) -> None:
     family = expected.family
     likelihood = Likelihood(family.about_median)
@@ -81,6 +106,10 @@ def _fit(expected: Distribution, y: NDArray, level: Shifts, spread: Shifts, grid
     def derivatives(name: str) -> tuple[Tensor, Tensor]:
         parameters = Parameters(location + level.at_rows(), log_scale + spread.at_rows() / 2, *shape)
         return likelihood.score_and_information(name, *response, parameters)
+
+    _start_at(level, response.u - location)
+    size = (response.u - location - level.at_rows()).abs() / log_scale.exp()
+    _start_at(spread, 2 * (size.clamp(min=SMALLEST_SIZE).log() - MEAN_LOG_SIZE))
 
     level_unit = level.unit[grid.node]
     spread_unit = spread.unit[grid.node] / 2  # a log scale is half a log variance
