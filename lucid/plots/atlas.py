@@ -26,8 +26,10 @@ def history(ax: Axes, atlas: Atlas) -> Axes:
     """The loss by epoch, with the epoch that was kept, or by round."""
     losses = atlas.history_
     ax.plot(losses["training"], color=COLOURS["train"], label="training subjects")
-    ax.plot(losses["validation"], color=COLOURS["test"], label="held-back subjects")
-    if losses.index.name == "epoch":
+    by_epoch = losses.index.name == "epoch"
+    label = "held-back subjects" if by_epoch else "estimate for new subjects"  # the default holds nobody back
+    ax.plot(losses["validation"], color=COLOURS["test"], label=label)
+    if by_epoch:
         ax.axvline(losses["validation"].idxmin(), color=GUIDE_GREY, linestyle=":", label="kept")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel=losses.index.name, ylabel="NLL (nats)")
