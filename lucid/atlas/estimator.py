@@ -475,7 +475,7 @@ class Atlas(RegressorMixin, Saveable):
             "schema": self.schema_.export(),
             "architecture": self.model_.name,
             "model": model,
-            "neighbours": self.neighbours_.sparse,
+            "neighbours": self.neighbours_.shortages,
             "seed": self.seed_,
             "feature_names": self.feature_names_in_.tolist(),
             "history": self.history_.reset_index().to_dict("list"),

@@ -87,6 +87,7 @@ def _lowrank_model(
         "variances_add": True,
         "shape_limits": None,
         "site_sizes": None,
+        "shortages": {},
         "n_neighbours": SURFACE_NEIGHBOURS,
     }
 

@@ -22,30 +22,37 @@ USUAL_SHARE = 0.1  # any sample has some rows at a thin end, so up to this share
 
 @dataclass(frozen=True)
 class Neighbours:
-    """For each numeric covariate, by name: at which of evenly spread values it has few neighbours."""
+    """For each numeric covariate, by name: its shortage of neighbours at evenly spread values.
 
-    sparse: dict[str, list[bool]]
+    m neighbours and the fitted curve, which counts as one more, fix the local level to 1 / (1 + m) of the variance
+    between people. The shortage is how far that exceeds what enough neighbours would leave, and otherwise 0.
+    """
+
+    shortages: dict[str, list[float]]
 
     @classmethod
     def count(cls, columns: Sequence[Column], rows: Rows) -> Self:
         """Each subject counts once, shared between their scans."""
         weight = 1 / np.bincount(rows.subject)[rows.subject]
-        sparse = {}
+        shortages = {}
         for column, values in zip(columns, rows.c.T, strict=True):
             if not column.levels:
                 known = np.isfinite(values)
                 grid = np.linspace(column.low, column.high, GRID_POINTS)
                 is_near = np.abs(grid[:, None] - values[known]) <= NEAR * (column.high - column.low)
                 few = min(FEW, FEW_AS_SHARE * weight[known].sum())
-                sparse[column.name] = (is_near @ weight[known] < few).tolist()
-        return cls(sparse)
+                shortage = 1 / (1 + is_near @ weight[known]) - 1 / (1 + few)
+                shortages[column.name] = shortage.clip(0).tolist()
+        return cls(shortages)
+
+    def shortage(self, column: Column, values: NDArray) -> NDArray:
+        """At values of a covariate, in the model's units. An empty one has none."""
+        shortages = self.shortages.get(column.name, [0.0])
+        return np.nan_to_num(np.interp(values, np.linspace(column.low, column.high, len(shortages)), shortages))
 
     def few(self, column: Column, values: NDArray) -> NDArray:
-        """Which values of a covariate, in the model's units, have few neighbours. Empty ones don't."""
-        if column.name not in self.sparse:
-            return np.zeros(len(values), dtype=bool)
-        sparse = np.array(self.sparse[column.name], dtype=float)
-        return np.interp(values, np.linspace(column.low, column.high, len(sparse)), sparse) > 1 / 2
+        """Which of those values have few neighbours."""
+        return self.shortage(column, values) > 0
 
     def warn_of_few(self, columns: Sequence[Column], rows: Rows) -> None:
         """Count the rows in a gap or at a thin end. Those well outside the range have had a warning of their own."""

@@ -108,10 +108,22 @@ class Fit:
 
     def free_the_shape(self) -> None:
         """From here on, fit a skew and a tail too. They start as the normal distribution's."""
+        self.shows_shape = self._rows_that_show_a_shape()
         self.skew = self._regression("shape")
         self.tail = self._regression("shape")
         zero = self.level.new_zeros(())
         self.parameters = self.parameters._replace(skew=zero, log_tail=zero)
+
+    def _rows_that_show_a_shape(self) -> Tensor:
+        """1 for most rows, and 0 at a label whose responses are mostly one value: it would mislead the other labels."""
+        groups = self.grid.rows_by_label()
+        if len(groups) == 1:
+            return self.level.new_ones(())
+        u = self.response.u.cpu().numpy()
+        shows = np.ones(len(u))
+        for group in groups:
+            shows[group] = np.mean(u[group] == np.median(u[group])) <= 1 / 2
+        return self.grid.tensor(shows if shows.any() else np.ones(len(u)))
 
     # The parameters of each row
 
@@ -175,7 +187,7 @@ class Fit:
 
     def _step_shape(self, name: str, regression: Regression, link: links.Link, size_steps: int) -> None:
         score, information = self._score_and_information(name)
-        slope = link.slope(regression.at_rows())
+        slope = self.shows_shape * link.slope(regression.at_rows())
         regression.step(score * slope, information * slope**2, LONGEST_SHAPE_STEP, size_steps)
         self.parameters = self.parameters._replace(**{name: link.value(regression.at_rows())})
 

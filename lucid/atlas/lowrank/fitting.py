@@ -17,6 +17,7 @@ from lucid.atlas.lowrank.grid import Grid
 from lucid.atlas.lowrank.links import SHAPE_LIMITS
 from lucid.atlas.lowrank.model import LowRankModel
 from lucid.atlas.lowrank.visit_correlation import visit_correlation
+from lucid.atlas.neighbours import Neighbours
 from lucid.atlas.rows import Rows
 
 NORMAL_ROUNDS = 2  # before skew and tail are freed, lest they make up for a location that is still far off
@@ -84,6 +85,7 @@ def fit(
         predictors=predictors,
         variances_add=structure.variances_add,
         correlation=None,
+        neighbours=Neighbours({}) if structure.variances_add else Neighbours.count(structure.columns, rows),
         shape_limits=SHAPE_LIMITS if structure.adaptive else None,
         site_sizes=site_sizes,
     )

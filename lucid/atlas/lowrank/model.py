@@ -24,6 +24,7 @@ from lucid.atlas.lowrank.nodes import Nodes
 from lucid.atlas.lowrank.places import Places
 from lucid.atlas.lowrank.predictor import AllPairs, Pairing, Predictor, TableRows
 from lucid.atlas.lowrank.terms import ByLevel, Design
+from lucid.atlas.neighbours import Neighbours
 from lucid.atlas.rows import Rows
 from lucid.atlas.schema import Schema
 from lucid.atlas.sites import UNKNOWN
@@ -49,6 +50,7 @@ class LowRankModel(Architecture):
         predictors: "location" and "spread", and under the adaptive family also "skew" and "tail".
         variances_add: Whether the spread's predictor is the variance itself. Otherwise it is its logarithm.
         correlation: Between visits, at each node.
+        neighbours: Where the range is widened for lack of them. Where variances add, that is nowhere.
         shape_limits: Where skew and tail level off, if they have predictors.
         site_sizes: With sites, the share of a site's variance in each predictor that all positions have in common.
     """
@@ -64,6 +66,7 @@ class LowRankModel(Architecture):
     predictors: dict[str, Predictor]
     variances_add: bool
     correlation: NDArray | None
+    neighbours: Neighbours
     shape_limits: ShapeLimits | None = None
     site_sizes: Mapping[str, float] | None = None
 
@@ -80,21 +83,29 @@ class LowRankModel(Architecture):
     def _features(self, rows: Rows) -> Features:
         return expected_features(self.designs, rows.c, rows.site, self.covariates)
 
-    def _own_uncertainty(self, functions: dict[str, NDArray], places: Places, pairing: Pairing) -> Widening:
-        """The fit's uncertainty is part of what a new person may show, and is large where neighbours are few."""
+    def _own_uncertainty(self, c: NDArray, functions: dict[str, NDArray], places: Places, pairing: Pairing) -> Widening:
+        """The fit's uncertainty is part of what a new person may show.
+
+        The posterior takes a curve to be as smooth in a gap as elsewhere, which nobody has checked. So the shortage of
+        neighbours widens the range too.
+        """
+        shortage = np.zeros(len(c))
+        for k, column in enumerate(self.covariates.columns):
+            shortage += self.neighbours.shortage(column, c[:, k])
+        of_spread = places.variance(self.predictors["spread"], functions["spread"], pairing)
         return Widening(
-            places.variance(self.predictors["location"], functions["location"], pairing),
-            places.variance(self.predictors["spread"], functions["spread"], pairing),
+            of_location=places.variance(self.predictors["location"], functions["location"], pairing),
+            of_log_variance=of_spread + pairing.of_scan(np.log1p(shortage)),
         )
 
     def _widening(self, rows: Rows, features: Features, places: Places, pairing: TableRows) -> Widening:
         """The fit's uncertainty, plus what a row's empty covariates and unknown site leave open."""
         location = self.predictors["location"]
         spread = self.predictors["spread"]
-        of_location, of_log_variance = self._own_uncertainty(features.functions, places, pairing)
+        of_location, of_log_variance = self._own_uncertainty(rows.c, features.functions, places, pairing)
         of_location = of_location + pairing.variance_of_mean(features.unknown, places.read(location.weights))
         if rows.site is not None and location.between_sites is not None and spread.between_sites is not None:
-            is_unknown = (rows.site == UNKNOWN)[rows.scan]
+            is_unknown = pairing.of_scan(rows.site == UNKNOWN)
             of_location = of_location + is_unknown * pairing.of_place(places.read(location.between_sites))
             # The mean of a log-normal factor is exp(variance / 2).
             of_log_variance = of_log_variance + is_unknown * pairing.of_place(places.read(spread.between_sites)) / 2
@@ -145,7 +156,7 @@ class LowRankModel(Architecture):
             c = with_site(drawn, None)
             c[:, i] = value
             functions = {name: design(c) for name, design in self.designs.items()}
-            widening = self._own_uncertainty(functions, places, AllPairs())
+            widening = self._own_uncertainty(c, functions, places, AllPairs())
             distribution = self._distribution(functions, places, AllPairs(), widening)
             averages.append([distribution.mean.mean(0), distribution.variance.mean(0), distribution.mean.var(0)])
         return Marginal(*np.stack(averages, axis=1))
@@ -277,6 +288,7 @@ class LowRankModel(Architecture):
             "variances_add": self.variances_add,
             "shape_limits": self.shape_limits and self.shape_limits._asdict(),
             "site_sizes": self.site_sizes,
+            "shortages": self.neighbours.shortages,
             "n_neighbours": self.nodes.n_neighbours,
         }
         arrays = {"nodes": self.nodes.points, **self.covariates.export()}
@@ -301,6 +313,7 @@ class LowRankModel(Architecture):
             predictors=predictors,
             variances_add=state["variances_add"],
             correlation=arrays.get("correlation"),
+            neighbours=Neighbours(state["shortages"]),
             shape_limits=state["shape_limits"] and ShapeLimits(**state["shape_limits"]),
             site_sizes=state["site_sizes"],
         )

@@ -32,6 +32,10 @@ class Pairing(ABC):
     def of_place(self, by_place: NDArray) -> NDArray:
         """Each pair's entry of an array (places,), or what broadcasts to that."""
 
+    @abstractmethod
+    def of_scan(self, by_scan: NDArray) -> NDArray:
+        """Likewise for an array (scans,)."""
+
 
 class AllPairs(Pairing):
     """Every scan at every place, as (scans, places)."""
@@ -44,6 +48,9 @@ class AllPairs(Pairing):
 
     def of_place(self, by_place: NDArray) -> NDArray:
         return by_place
+
+    def of_scan(self, by_scan: NDArray) -> NDArray:
+        return by_scan[:, None]
 
 
 class TableRows(Pairing):
@@ -67,6 +74,9 @@ class TableRows(Pairing):
 
     def of_place(self, by_place: NDArray) -> NDArray:
         return by_place[self.place]
+
+    def of_scan(self, by_scan: NDArray) -> NDArray:
+        return by_scan[self.scan]
 
     @cached_property
     def _rows_of_scan(self) -> dict[int, NDArray]:
