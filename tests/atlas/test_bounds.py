@@ -27,7 +27,7 @@ def hidden_mean(X):
 @pytest.fixture(scope="module", params=["adaptive", "normal"])
 def censored(request):
     """Normal values with a standard deviation of 4, of which those beyond 0 and 10 are recorded there."""
-    X, noise = people(1500)
+    X, noise = people(6000)
     return fit(X, np.clip(hidden_mean(X) + 4 * noise, 0, 10), (0, 10), request.param)
 
 
@@ -62,7 +62,7 @@ def test_bands_and_forecasts_stay_on_the_scale(censored):
 
 
 def test_a_value_beyond_the_bounds_is_refused(censored):
-    with pytest.raises(ValueError, match="row 1, outside the bounds 0 to 10"):
+    with pytest.raises(ValueError, match="outside the bounds 0 to 10 in row 1"):
         censored.z_score(AGES, [3, 11, 3])
 
 

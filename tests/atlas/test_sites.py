@@ -43,7 +43,7 @@ def test_new_people_of_known_sites_get_their_true_z_scores(pooled):
 
 def test_an_unseen_site_draws_a_warning_and_is_still_covered(pooled):
     X, y = cohort(1000, range(8, 38))
-    with pytest.warns(UserWarning, match="'site 8'.*never saw"):
+    with pytest.warns(UserWarning, match="5000 rows.*never saw"):
         z = pooled.z_score(X, y)
     assert 0.92 < np.mean(np.abs(z) < 1.96) < 0.98
 
@@ -82,14 +82,17 @@ def test_controls_may_lack_a_label(pooled):
     assert covered.min() > 0.9
 
 
-def test_harmonized_values_are_nearer_those_of_an_average_site(pooled):
+def test_harmonized_thicknesses_are_nearer_those_of_an_average_site(pooled):
     X, y = cohort(1000, seed=1)
+    is_thickness = X["measure"].str.endswith("thickness")  # the volumes' shifts are no larger than their sampling error
+    X = X[is_thickness]
+    y = y[is_thickness]
     average = sites_truth(X, average_site=True)
     truth = average.ppf(sites_truth(X).cdf(y))
 
     def scatter(values):
         """About the truth, apart from one shift a measure: eight sites are only a sample of all."""
-        return pd.Series((values - truth) / average.std()).groupby(X["measure"]).std().mean()
+        return pd.Series((values - truth) / average.std(), X.index).groupby(X["measure"]).std().mean()
 
     assert scatter(pooled.harmonize(X, y)) < scatter(y) / 2
 

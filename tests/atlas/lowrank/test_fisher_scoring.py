@@ -42,11 +42,12 @@ def test_the_mean_is_the_generalised_ridge_solution_at_the_learned_sizes(adaptiv
     X, noise = people(200)
     y = 50 + 3 * np.sin(X["age"]) + (X["sex"] == "M") + (0.5 + X["age"] / 10) * noise
     fit, functions = converged(X, y, adaptive)
-    between_rows = float(fit.unit) ** 2 * functions @ fit.location.shared.covariance.numpy() @ functions.T
     noise_variance = np.diag(np.exp(2 * fit.parameters.log_scale.numpy()))
+    fit.round()  # steps the location under this variance
+    between_rows = float(fit.unit) ** 2 * functions @ fit.location.shared.covariance.numpy() @ functions.T
     gain = between_rows @ np.linalg.inv(between_rows + noise_variance)
-    assert_allclose(fit.parameters.location, y.mean() + gain @ (y - y.mean()), atol=1e-3)
-    assert_allclose(fit.leverage, np.diag(gain), atol=1e-3)
+    assert_allclose(fit.parameters.location, y.mean() + gain @ (y - y.mean()), atol=1e-4)
+    assert_allclose(fit.leverage, np.diag(gain), atol=1e-4)
 
 
 def test_under_a_flat_prior_the_fit_is_least_squares_with_the_unbiased_variance():
@@ -74,4 +75,4 @@ def test_on_many_people_and_a_straight_line_the_atlas_is_least_squares(family):
     mean, std = Atlas(family=family, device="cpu", random_state=0).fit(X, y).predict(X, return_std=True)
     assert np.std(mean - line) < 0.04
     assert abs(np.mean(mean - line)) < 0.01
-    assert_allclose(std, np.std(y - line), rtol=0.07)
+    assert std.mean() == pytest.approx(np.std(y - line), rel=0.01)
