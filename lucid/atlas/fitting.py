@@ -164,8 +164,9 @@ def _warn_of_piles(schema: Schema, rows: Rows, y: NDArray, bounds: Bounds) -> No
             )
 
 
-def _grid(schema: Schema, rows: Rows, device: torch.device) -> Grid:
-    return Grid(rows, Nodes.for_rows(schema.positions, rows), device)
+def _grid(schema: Schema, rows: Rows, adaptive: bool, device: torch.device) -> Grid:
+    nodes = Nodes.for_rows(schema.positions, rows)
+    return Grid(rows, nodes, device, nodes.n_bumps(rows.n_subjects, adaptive))
 
 
 def _fit_lowrank(atlas: "Atlas", X: pd.DataFrame, y: NDArray, seed: int, device: torch.device) -> Fitted:
@@ -185,7 +186,7 @@ def _fit_lowrank(atlas: "Atlas", X: pd.DataFrame, y: NDArray, seed: int, device:
     if atlas.monotonic_dependence:
         raise ValueError("monotonic_dependence constrains the paper's networks, so it needs architecture='paper'.")
 
-    grid = _grid(schema, rows, device)
+    grid = _grid(schema, rows, structure.adaptive, device)
     odd = gross_errors(structure, rows, y, bounds, grid)
     if odd.any():
         warn(
@@ -196,7 +197,7 @@ def _fit_lowrank(atlas: "Atlas", X: pd.DataFrame, y: NDArray, seed: int, device:
         rows = rows.select(~odd)
         y = y[~odd]
         _check_spread(schema, rows, y, bounds)
-        grid = _grid(schema, rows, device)
+        grid = _grid(schema, rows, structure.adaptive, device)
     _warn_of_piles(schema, rows, y, bounds)
     model, history = lowrank.fit(structure, rows, y, grid, atlas.family, bounds, atlas.n_members, seed)
     return Fitted(schema, rows, model, history)

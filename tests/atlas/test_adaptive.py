@@ -115,8 +115,12 @@ def test_rows_in_a_gap_of_age_are_marked_and_counted_and_their_range_is_wider():
         _, std = atlas.predict(ages, return_std=True)
     assert (std[1:] > 1.05 * std[0]).all()
     newcomers = pd.DataFrame({"age": rng.uniform(35, 65, 1000)})
+    y = healthy(newcomers["age"])
     with pytest.warns(UserWarning, match="few training subjects"):
-        assert flagged(atlas, newcomers, healthy(newcomers["age"])) < 0.1
+        share = flagged(atlas, newcomers, y)
+    # The truth bends by three standard deviations inside the gap, so no atlas is calibrated there.
+    with_a_usual_spread = np.mean(np.abs(y - atlas.distribution(newcomers).mean) > 1.96 * std[0])
+    assert share < with_a_usual_spread / 2
 
 
 @pytest.mark.filterwarnings("ignore:.*(training range|few training subjects)")

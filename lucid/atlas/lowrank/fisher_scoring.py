@@ -98,6 +98,7 @@ class Fit:
         self.skew: Regression | None = None
         self.tail: Regression | None = None
 
+        self.varies = self._rows_that_vary()
         self.variance_of_empty: Tensor | None = None
         self.parameters = Parameters(self._locations(), self._log_scales())
         self.history: list[Losses] = []
@@ -108,14 +109,13 @@ class Fit:
 
     def free_the_shape(self) -> None:
         """From here on, fit a skew and a tail too. They start as the normal distribution's."""
-        self.shows_shape = self._rows_that_show_a_shape()
         self.skew = self._regression("shape")
         self.tail = self._regression("shape")
         zero = self.level.new_zeros(())
         self.parameters = self.parameters._replace(skew=zero, log_tail=zero)
 
-    def _rows_that_show_a_shape(self) -> Tensor:
-        """1 for most rows, and 0 at a label whose responses are mostly one value: it would mislead the other labels."""
+    def _rows_that_vary(self) -> Tensor:
+        """0 at a label whose responses are mostly one value, and 1 elsewhere. Its spread and shape would mislead."""
         groups = self.grid.rows_by_label()
         if len(groups) == 1:
             return self.level.new_ones(())
@@ -181,13 +181,13 @@ class Fit:
         self.parameters = self.parameters._replace(log_scale=self._log_scales())
 
         score, information = self._spread_score()
-        slope = self.variance_link.slope(self.spread.at_rows())
+        slope = self.varies * self.variance_link.slope(self.spread.at_rows())
         self.spread.step(score * slope, information * slope**2, LONGEST_SPREAD_STEP, size_steps)
         self.parameters = self.parameters._replace(log_scale=self._log_scales())
 
     def _step_shape(self, name: str, regression: Regression, link: links.Link, size_steps: int) -> None:
         score, information = self._score_and_information(name)
-        slope = self.shows_shape * link.slope(regression.at_rows())
+        slope = self.varies * link.slope(regression.at_rows())
         regression.step(score * slope, information * slope**2, LONGEST_SHAPE_STEP, size_steps)
         self.parameters = self.parameters._replace(**{name: link.value(regression.at_rows())})
 

@@ -29,7 +29,10 @@ TINY_SQUARED_DISTANCE = 1e-24  # a point on a node gets that node's value, witho
 
 CURVE_BUMPS = (5, 9, 17, 33)  # each set halves the spacing of the one before
 SURFACE_BUMPS = (8, 24, 72)
+# The finest bumps predict no better until there are many subjects, and take half as long again. But bands hold the
+# truth more often where an effect changes sharply along the anatomy, so the adaptive family takes them sooner.
 SUBJECTS_FOR_FINEST = 1000
+ADAPTIVE_SUBJECTS_FOR_FINEST = 100
 BUMP_WIDTH = 0.6  # a bump's standard deviation, as a share of the spacing: neighbours overlap, but not their neighbours
 
 
@@ -134,10 +137,11 @@ class Nodes:
         counts = CURVE_BUMPS if len(self.positions) == 1 else SURFACE_BUMPS
         return [self.gaussian_bumps(count) for count in pd.unique(np.minimum(counts, len(self)))]
 
-    def n_bumps(self, n_subjects: int) -> int:
+    def n_bumps(self, n_subjects: int, adaptive: bool = False) -> int:
         """Over how many bumps the covariates' effects vary. More subjects can support more of them."""
         counts = CURVE_BUMPS if len(self.positions) == 1 else SURFACE_BUMPS
-        return min(counts[-1] if n_subjects >= SUBJECTS_FOR_FINEST else counts[-2], len(self))
+        needed = ADAPTIVE_SUBJECTS_FOR_FINEST if adaptive else SUBJECTS_FOR_FINEST
+        return min(counts[-1] if n_subjects >= needed else counts[-2], len(self))
 
     def gaussian_bumps(self, count: int) -> NDArray:
         """Smooth functions (nodes, count) that sum to one."""
