@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lucid.atlas.lowrank.priors import Belief, Component
 
-PIN_STIFFNESS = 1e5  # how much more firmly a weight is held at its bound than the data hold any
+PIN_STIFFNESS = 1e8  # how much more firmly a weight is held at its bound than its posterior holds it
 STUDENT_FREEDOM = 4  # the usual choice for a robust fit
 RELEASES = 3  # how often pinned weights are let go. After that pins are only added, so the search can't cycle
 
@@ -78,21 +78,19 @@ class Posterior:
         return self.shrinkage @ self._information
 
 
-def solve_bounded(unbounded: Posterior, lowest: Tensor, pinned: Tensor) -> tuple[Tensor, Tensor]:
-    """The likeliest weights (K, R) that are nowhere below `lowest`, and which of them rest there.
+def solve_bounded(mean: Tensor, covariance: Tensor, lowest: Tensor, pinned: Tensor) -> tuple[Tensor, Tensor]:
+    """The likeliest weights (K, R) of normal distributions that are nowhere below `lowest`, and which rest there.
 
-    An active-set method, starting from `pinned`. A weight is pinned by adding a very precise observation of it at its
-    bound. It then still ends a hair below the bound if the data press it down, and a hair above if they would lift it.
+    An active-set method, starting from `pinned`. A weight is pinned by conditioning on a very precise observation of it
+    at its bound. It then still ends a hair below the bound if the data press it down, and above if they would lift it.
     """
-    data = unbounded.data
-    prior = unbounded.prior
-    curvature = data.information.diagonal(dim1=1, dim2=2).amax(1, keepdim=True)
-    stiffness = PIN_STIFFNESS * (curvature + 1 / prior.diagonal().amax())
-    bounds = lowest.nan_to_num(neginf=0)
-    for turn in range(RELEASES + len(prior)):
+    identity = torch.eye(mean.shape[1], dtype=mean.dtype, device=mean.device)
+    stiffness = PIN_STIFFNESS / covariance.diagonal(dim1=1, dim2=2).clamp(min=torch.finfo(mean.dtype).eps)
+    shortfall = lowest.nan_to_num(neginf=0) - mean
+    for turn in range(RELEASES + mean.shape[1]):
         pins = stiffness * pinned
-        with_pins = Quadratic(data.information + torch.diag_embed(pins), data.target + pins * bounds)
-        weights = Posterior(with_pins, prior, unbounded.scale).mean
+        pull = torch.linalg.solve_ex(identity + pins[:, :, None] * covariance, (pins * shortfall)[..., None]).result
+        weights = mean + (covariance @ pull)[..., 0]
         below = weights < lowest
         if turn >= RELEASES:
             below = below | pinned

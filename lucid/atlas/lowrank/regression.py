@@ -95,8 +95,7 @@ class Regression:
 
         self.weights = self.prior_mean.expand(1 if self.local is None else grid.n_bumps, -1)
         self.local_scales = torch.ones_like(self.weights[:, 0])
-        self.shared_pins = torch.zeros_like(self.weights[:1], dtype=torch.bool)
-        self.local_pins = torch.zeros_like(self.weights, dtype=torch.bool)
+        self.pinned = torch.zeros_like(self.weights, dtype=torch.bool)
         self.dispersion = Dispersion(grid.tensor(np.ones(())), grid.tensor(np.ones(())))
 
     # From weights to rows
@@ -187,16 +186,11 @@ class Regression:
         self.local = self.local.with_factor("strength", self._in_effects * posteriors.shared.mean[0])
 
     def _mode(self, posteriors: Posteriors) -> Tensor:
-        """The likeliest weights within their bounds."""
-        if not self.has_bounds:
-            return self.prior_mean + _mean(posteriors)
-        shared, local = posteriors
-        change, self.shared_pins = solve_bounded(shared, self.lowest - self.prior_mean, self.shared_pins)
-        weights = self.prior_mean + change
-        if local is None:
-            return weights
-        departures, self.local_pins = solve_bounded(local, self.lowest - weights, self.local_pins)
-        return weights + departures
+        """Each bump's likeliest weights within their bounds."""
+        weights = self.prior_mean + _mean(posteriors)
+        if self.has_bounds:
+            weights, self.pinned = solve_bounded(weights, _covariance(posteriors), self.lowest, self.pinned)
+        return weights
 
     def step(self, score: Tensor, information: Tensor, longest: float = np.inf, size_steps: int = SIZE_STEPS) -> None:
         """One step of Fisher scoring from the rows' scores and information. No scan moves further than `longest`."""

@@ -45,7 +45,7 @@ def test_the_bounded_weights_are_those_of_bounded_least_squares(seed, start_pinn
     lowest = np.array([-np.inf, -np.inf, 0, 0, 0, 0, -0.5, 0.3])
     start = torch.tensor(np.isfinite(lowest) & start_pinned).expand(10, -1)
     unbounded = Posterior(quadratic(designs, y), torch.tensor(prior))
-    weights, pinned = solve_bounded(unbounded, torch.tensor(lowest), start)
+    weights, pinned = solve_bounded(unbounded.mean, unbounded.covariance, torch.tensor(lowest), start)
     penalty = np.linalg.inv(np.linalg.cholesky(prior))
     assert pinned.any()
     assert (weights.numpy() >= lowest).all()
