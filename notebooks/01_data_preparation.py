@@ -177,8 +177,8 @@ print(f"MARPD on hidden rows: {by_row:.1f}%, on hidden people: {by_subject:.1f}%
 lesson.claim(by_subject > 1.25 * by_row, "the error on new people is well above what the leak suggested.")
 
 # %% [markdown]
-# The same holds inside a fit. Whenever `lucid.Atlas` holds data back for validation it holds back whole people,
-# which is why it asks for the subject column.
+# The same holds inside a fit: one person's rows are not independent evidence. `lucid.Atlas` allows for that when it
+# chooses how smooth to be, and any data that it holds back are whole people. So it asks for the subject column.
 #
 # ## The split of the next notebooks
 #

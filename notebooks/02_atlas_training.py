@@ -131,7 +131,7 @@ gap = (covered - 0.9).abs().mean()
 lesson.claim(gap["learned spread"] < gap["one spread"], "a learned spread covers the thirds more evenly.")
 
 # %% [markdown]
-# Those figures are on the training data, and a longer run would overfit. Time for a model with validation.
+# Those figures are on the training data, and a longer run would overfit. Time for a model that guards against it.
 #
 # ## The whole anatomy
 #
@@ -140,9 +140,10 @@ lesson.claim(gap["learned spread"] < gap["one spread"], "a learned spread covers
 #
 # $$f_i(c_i, x) = \sum_r a_{ir}(c_i)\, b_{ir}(x).$$
 #
-# The $a_{ir}$ are a few fixed smooth curves, evaluated once a scan. Only the $b_{ir}$ are learned, by a regression
-# whose smoothness is chosen on held-out *people*. Either way, `lucid.Atlas` copes with empty covariates (notebook 03),
-# and takes prior knowledge such as "the area grows with age" (notebook 04).
+# The $a_{ir}$ are a few fixed smooth curves, evaluated once a scan. Only the $b_{ir}$ are learned, by minimising the
+# NLL plus a penalty on roughness. The penalty's strength is the one under which the data are likeliest, averaged over
+# all the curves that it allows (**empirical Bayes**). Either way, `lucid.Atlas` copes with empty covariates
+# (notebook 03), and takes prior knowledge such as "the area grows with age" (notebook 04).
 
 # %%
 atlas = lucid.Atlas(
@@ -162,15 +163,17 @@ plots.history(ax, atlas)
 lesson.figure("history", figure, cohort.title)
 
 # %% [markdown]
-# The held-back curve is the honest one. The default fits the mean and the variance in turn for three rounds, and takes
-# the variance from held-out residuals, so that it includes the atlas's own error. The paper's architecture stops where
-# that curve stops falling.
+# The training curve flatters the fit, and the other is what to expect of new people. The default holds nobody back: it
+# estimates that curve, by adding how far the fit leans towards its own rows (their mean leverage). Each round improves
+# the mean and the variance in turn, until they settle, and the variance that it predicts includes the fit's own
+# uncertainty. The paper's architecture does hold people back, and stops where their curve stops falling.
 #
 # ## On which scale do effects add?
 #
 # An area can't be negative, and growth multiplies it more than it adds to it. A normal distribution around a sum suits
 # neither fact. So the default also tries powers and the logarithm of $y$, and skewed or heavy-tailed residuals. It
-# keeps them only if they are convincingly better on held-out people. The two choices together are the **family**.
+# compares quick fits person by person, and keeps these only if they are convincingly better. The two choices together
+# are the **family**.
 
 # %%
 print(atlas.family_)
@@ -233,7 +236,7 @@ def draw_person(**person):
     X = pd.DataFrame(dict.fromkeys(cohort.covariates, np.nan) | person | along)
     plots.centiles(ax, *along.values(), atlas.quantile(X, [0.025, 0.25, 0.5, 0.75, 0.975]))
     ax.set(xlabel=cohort.label(*along), ylabel=cohort.label(cohort.response), ylim=cohort.y.quantile([0, 1]))
-    figure.suptitle(f"{cohort.title}: central 50% and 95% at " + ", ".join(f"{k} {v:.3g}" for k, v in person.items()))
+    figure.suptitle(f"{cohort.title}: central 50% and 95%\nat " + ", ".join(f"{k} {v:.3g}" for k, v in person.items()))
     return figure
 
 
@@ -288,7 +291,8 @@ lesson.claim(coverage["inside"].between(0.85, 0.95).all(), "90% intervals hold 8
 # ## How sure is the atlas of itself?
 #
 # A centile says how people vary. But the centile is itself an estimate, from a limited number of people. The default
-# refits itself on resampled subjects, all in one pass, and their spread gives a confidence band.
+# draws other atlases that the data allow as well, smoother and rougher ones among them. The spread of these draws from
+# its **posterior** gives a confidence band.
 
 # %%
 if architecture == "lowrank":
@@ -311,8 +315,8 @@ if architecture == "lowrank":
     lesson.figure("centile_bands", figure, cohort.title + (f", at the {landmark}" if landmark else ""))
 
 # %% [markdown]
-# The outer centiles, which clinics care about, are the least certain. The bands show sampling error only, and not the
-# bias of a model whose form is wrong.
+# The outer centiles, which clinics care about, are the least certain. The bands show what the data leave open, and not
+# the bias of a model whose form is wrong.
 #
 # The atlas goes into one file, which holds no training rows and runs no code when it is opened.
 
@@ -354,9 +358,9 @@ if als_study:
 
     mean_z = z.groupby([als.table["node"], als.table["group"] == "ALS"]).mean().unstack()
     worst = (mean_z[True] - mean_z[False]).idxmin()
-    print(
-        f"At node {worst} the patients' mean z is {mean_z[True][worst]:.1f}, the controls' {mean_z[False][worst]:.1f}."
-    )
+    of_patients = mean_z[True][worst]
+    of_controls = mean_z[False][worst]
+    print(f"At node {worst} the patients' mean z is {of_patients:z.1f}, the controls' {of_controls:z.1f}.")
     lesson.claim(25 <= worst <= 47, "the patients deviate most about a third of the way along the tract.")
 
 # %% [markdown]
@@ -366,8 +370,9 @@ if als_study:
 #
 # ## Positions without an order
 #
-# A position can also be a label, such as a brain region, or several coordinates on a surface. Labels are not smoothed
-# into one another, and each keeps its own scale. Here one fit covers the mean FA of four tracts.
+# A position can also be a label, such as a brain region, or several coordinates on a surface. Labels have no
+# neighbours: each keeps its own scale, and its effects lean towards those that all share. Here one fit covers the mean
+# FA of four tracts.
 
 # %%
 if als_study:

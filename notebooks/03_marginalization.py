@@ -165,7 +165,7 @@ lesson.figure("toy_seeds", figure, "The simulated toy with c2 = exp(c1)")
 lesson.claim(np.abs(effects - np.sin(c1)).mean() > 0.1, "the own effects miss sin(c1), though the marginals agree.")
 
 # %% [markdown]
-# The default architecture gives nearly the same terms for every seed, which makes them no truer: its smoothness penalty
+# The default architecture gives the same terms for every seed, which makes them no truer: its smoothness penalty
 # merely picks one of the equally good answers. **Concurvity** measures the problem directly, as the share of one
 # covariate's curves that the others can imitate. Above 0.8, `effect` warns; these notebooks silence that warning.
 

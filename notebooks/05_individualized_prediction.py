@@ -148,8 +148,8 @@ by_hand = r * atlas.z_score(before.X, before.y) + 1.645 * np.sqrt(1 - r**2)
 assert np.allclose(atlas.z_score(after.X, upper), by_hand, atol=1e-3)
 
 # %% [markdown]
-# The default architecture has already done this during `fit`, from held-out z-scores and separately along the anatomy,
-# since some places are steadier than others. A forecast says where its correlation came from.
+# The default architecture has already done this during `fit`, from the changes in z between visits and separately along
+# the anatomy, since some places are steadier than others. A forecast says where its correlation came from.
 
 # %%
 correlation = r if architecture == "paper" else None

@@ -164,8 +164,8 @@ lesson.claim((overall.loc[["EBM", "LightGBM", "NAM"], "ΔNLL low"] > 0).all(), "
 #
 # - Judge a distribution by its NLL and calibration. The MARPD sees only the mean, and not the spread.
 # - Compare methods in pairs, on the same people, and resample the people.
-# - Part of the default's lead on skewed data is its family, and not its splines. "default, normal" and "mgcv, log"
-#   separate the two.
+# - Part of the default's lead on skewed data is its family, and not its splines. "default, normal" separates the
+#   two, and so does "mgcv, log" where R is installed.
 #
 # **Limits.** The intervals cover the choice of test people, and not that of the training people or the seed. Short
 # training handicaps the neural methods most. Of the pairs that truly tie, one in twenty looks different. And a
