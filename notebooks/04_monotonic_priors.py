@@ -208,8 +208,8 @@ lesson.claim((nll["wrong prior"] > nll["prior"] + 0.1).all(), "the wrong prior c
 # %% [markdown]
 # These are single fits, so read differences of a few hundredths of a nat as noise. A right prior gains little in
 # accuracy; what it buys is curves that can be believed. A wrong one can't be overruled: the best that its term
-# can do is to go nearly flat, so its many steps the wrong way are tiny ones. The variance swells to cover what the mean
-# missed. So fit with and without a prior, and distrust one that clearly worsens the held-out NLL.
+# can do is to go flat, and the variance swells to cover what the mean missed. So fit with and without a prior,
+# and distrust one that clearly worsens the held-out NLL.
 #
 # ## What the prior does not promise
 #
