@@ -100,7 +100,8 @@ def test_percentages_have_calibrated_tails_at_every_age():
         mean = special.expit((X["age"] - 50) / 15)
         return X, 100 * np.random.default_rng(seed + 100).beta(8 * mean, 8 * (1 - mean))
 
-    atlas = fit(*simulate(1000, seed=0), bounds=(0, 100))
+    # With 1000 people, chance alone moves a third's tail by 0.9 percentage points, and one of six would often be out.
+    atlas = fit(*simulate(4000, seed=0), bounds=(0, 100))
     X, y = simulate(9000, seed=1)
     lower, upper = atlas.quantile(X, [0.025, 0.975]).T
     assert 0 <= lower.min() < upper.max() <= 100
