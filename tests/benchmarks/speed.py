@@ -16,9 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from lucid import Atlas
 from lucid.data import airway_truth, simulate_airway
+from lucid.evaluation.cross_validation import row_scores
 
 sys.path.append(str(Path(__file__).parents[2] / "notebooks"))
 import atlas_baselines
@@ -40,8 +42,10 @@ def airway():
     train, fresh = simulate_airway(n_children=210, seed=1), simulate_airway(n_children=400, seed=2).complete().thin(7)
     train.table["height"] = train.table["true_height"]
     methods = atlas_baselines.methods(Atlas(**train.roles, monotonic=train.monotonic, random_state=0))
+    adaptive = Atlas(**train.roles, monotonic=train.monotonic, family="adaptive", random_state=0)
     best = airway_truth(fresh.table).logpdf(fresh.y).mean()
-    for name in ("default", "default, normal", "paper, no prior", "mgcv", "mgcv, log"):
+    methods["adaptive"] = lambda train, test: row_scores(clone(adaptive).fit(train.X, train.y), test)
+    for name in ("default", "adaptive", "default, normal", "paper, no prior", "mgcv", "mgcv, log"):
         if name in methods:
             scores, cost = timed(methods[name], train, fresh)
             yield name, {"excess NLL": best - scores["log_prob"].mean(), **cost}
