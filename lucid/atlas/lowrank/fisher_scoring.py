@@ -61,6 +61,19 @@ def step_profile(grid: Grid, current: Tensor, score: Tensor, information: Tensor
     return grid.roughness.smooth(current.cpu().numpy(), scores, total_information)
 
 
+def _unit(grid: Grid, response: Response, level: Tensor, coarse_level: Tensor) -> Tensor:
+    """The response's standard deviation around its level at each node, from its mean deviation. It is never 0."""
+    u, side = response
+    # A pile's rows all stand at its edge, so only the others show how wide the distribution is.
+    is_measured = torch.ones_like(u) if side is None else 1 - side.abs()
+    deviation = is_measured * (u - level[grid.node]).abs()
+    share_measured = grid.local_mean(is_measured).clamp(min=SMALLEST_SCALE)
+    unit = MEAN_DEVIATION_TO_STD * grid.local_mean(deviation) / share_measured
+    # Data without noise leave no deviation from the level, and a stretch that is all in a pile leaves none at all.
+    unit = unit.maximum(SMALLEST_SCALE * grid.local_mean((u - coarse_level[grid.node]).abs()))
+    return torch.where(unit > 0, unit, SMALLEST_SCALE * unit.amax())
+
+
 class Fit:
     """The model while it is fitted.
 
@@ -82,13 +95,7 @@ class Fit:
         start = grid.local_mean(u)
         self.smoothed_level = step_profile(grid, start, u - start[grid.node], torch.ones_like(u))
         self.level = grid.tensor(self.smoothed_level.values)
-        # A pile's rows all stand at its edge, so only the others show how wide the distribution is.
-        is_measured = torch.ones_like(u) if response.side is None else 1 - response.side.abs()
-        deviation = is_measured * (u - self.level[grid.node]).abs()
-        share_measured = grid.local_mean(is_measured).clamp(min=SMALLEST_SCALE)
-        self.unit = MEAN_DEVIATION_TO_STD * grid.local_mean(deviation) / share_measured
-        self.unit = self.unit.maximum(SMALLEST_SCALE * grid.local_mean((u - start[grid.node]).abs()))
-        self.unit = self.unit.maximum(SMALLEST_SCALE * self.unit.amax() * (self.unit == 0))  # all in a pile
+        self.unit = _unit(grid, response, self.level, start)
         self.log_variance = 2 * self.unit.log()
 
         self.location = self._regression("location")
@@ -120,10 +127,10 @@ class Fit:
         if len(groups) == 1:
             return self.level.new_ones(())
         u = self.response.u.cpu().numpy()
-        shows = np.ones(len(u))
+        varies = np.ones(len(u))
         for group in groups:
-            shows[group] = np.mean(u[group] == np.median(u[group])) <= 1 / 2
-        return self.grid.tensor(shows if shows.any() else np.ones(len(u)))
+            varies[group] = np.mean(u[group] == np.median(u[group])) <= 1 / 2
+        return self.grid.tensor(varies if varies.any() else np.ones(len(u)))
 
     # The parameters of each row
 

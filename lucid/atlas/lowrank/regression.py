@@ -56,9 +56,8 @@ def _covariance(posteriors: Posteriors) -> Tensor:
     shared, local = posteriors
     if local is None:
         return shared.covariance
-    return (
-        shared.covariance + (1 - 1 / len(local.mean)) * local.covariance
-    )  # the departures' mean is in the shared part
+    free_share = 1 - 1 / len(local.mean)  # the departures' mean is in the shared part
+    return shared.covariance + free_share * local.covariance
 
 
 class Regression:
