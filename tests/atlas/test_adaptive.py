@@ -117,10 +117,10 @@ def test_rows_in_a_gap_of_age_are_marked_and_counted_and_their_range_is_wider():
     newcomers = pd.DataFrame({"age": rng.uniform(35, 65, 1000)})
     y = healthy(newcomers["age"])
     with pytest.warns(UserWarning, match="few training subjects"):
-        share = flagged(atlas, newcomers, y)
-        expected = atlas.predict(newcomers)
+        expected = atlas.distribution(newcomers)
+    share = np.mean(np.abs(expected.z_score(y)) > 1.96)
     # The truth bends by three standard deviations inside the gap, so no atlas is calibrated there.
-    with_a_usual_spread = np.mean(np.abs(y - expected) > 1.96 * std[0])
+    with_a_usual_spread = np.mean(np.abs(y - expected.mean) > 1.96 * std[0])
     assert share < with_a_usual_spread / 2
 
 

@@ -37,11 +37,13 @@ class Places:
             return 0.0
         covariances, blend = predictor.uncertainty
 
-        def by_scan(chosen: NDArray) -> NDArray:
-            forms = [np.einsum("nr,nr->n", functions @ covariances[k], functions) for k in chosen]
+        def by_scan(matrices: NDArray) -> NDArray:
+            forms = [np.einsum("nr,nr->n", functions @ matrix, functions) for matrix in matrices]
             return np.column_stack(forms).clip(0)
 
         if blend is None:
-            return pairing.pick(by_scan(self.nearest))
+            return pairing.pick(by_scan(covariances[self.nearest]))
         at_places = self.read(blend)
-        return pairing.dot(by_scan(np.arange(len(covariances))), at_places)
+        if len(at_places) < len(covariances):  # for a few places, it is quicker to blend the covariances first
+            return pairing.pick(by_scan(np.tensordot(at_places, covariances, 1)))
+        return pairing.dot(by_scan(covariances), at_places)
