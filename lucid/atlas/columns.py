@@ -13,6 +13,7 @@ from lucid.checks import listing
 
 MAX_DISCRETE_VALUES = 32  # a column with no more, such as a rating, is taken to have no values in between
 N_QUANTILES = 128  # these summarise any other column, so that an atlas need not hold its training rows
+MAX_RATING_VALUES = 8  # a number with no more has too few ranks for a normal score, and its rare ends are real
 MAX_LEVELS = 100  # a text column with more is likely an id, or numbers that were read as text
 MAX_CODES = 5  # up to this many distinct cells such as "1", "2", "3+" are codes, and not faulty numbers
 EXTRAPOLATION_MARGIN = 0.1  # as a share of the training range. A new sample often reaches a little beyond it
@@ -153,6 +154,11 @@ class Column:
     def width(self) -> int:
         """How many inputs a network needs for this column: one, or one a category."""
         return len(self.levels) if self.levels else 1
+
+    @property
+    def has_few_values(self) -> bool:
+        """Whether it is a category or a rating."""
+        return bool(self.levels) or len(self.values) <= MAX_RATING_VALUES
 
     def encode(self, cells: Any) -> NDArray:
         """From the user's units to the model's. Empty cells become NaN."""

@@ -24,7 +24,6 @@ SAMPLE_FOR_COMMON = 10_000  # responses; these settle such a share to a percent
 SLIP_WIDTH = 3  # standard deviations around a factor of ten, within which slips lie
 VALLEY_RATIO = 3  # slips outnumber this many times the values between them and the rest; a heavy tail doesn't
 
-MAX_RATING_VALUES = 8  # a covariate with no more values is a rating, whose rare ends are real
 COVARIATE_LIMIT = 5  # times the upper quartile of the deviations from the median: about six standard deviations
 JOINT_LIMIT = 5  # standard deviations of a normal score, given the other covariates
 MIN_SCANS_FOR_JOINT = 50  # fewer don't settle the covariates' correlations
@@ -115,9 +114,7 @@ def _odd_given_the_others(c: NDArray) -> NDArray:
 
 def odd_covariates(schema: Schema, rows: Rows) -> NDArray:
     """Mark cells (scans, N) far from the rest of their column, or from what the other covariates imply."""
-    continuous = [
-        k for k, column in enumerate(schema.covariates) if not column.levels and len(column.values) > MAX_RATING_VALUES
-    ]
+    continuous = [k for k, column in enumerate(schema.covariates) if not column.has_few_values]
     odd = np.zeros(rows.c.shape, dtype=bool)
     for k in continuous:
         odd[:, k] = _odd_in_column(rows.c[:, k])

@@ -27,7 +27,7 @@ def test_a_file_does_not_depend_on_how_a_later_version_fits(atlas, tmp_path, mon
         "lowrank.splines._knots",
         "lowrank.splines.RAMP_REACH",
         "lowrank.mixture.RankCurve.of",
-        "lowrank.mixture.MAX_RATING_VALUES",
+        "columns.MAX_RATING_VALUES",
         "lowrank.covariates.sobol_normal",
         "paper.networks.POSITION_GAIN",
         "paper.networks.HIDDEN_UNITS",

@@ -16,7 +16,6 @@ from scipy.special import ndtr, ndtri, softmax
 
 from lucid.atlas.columns import Column
 
-MAX_RATING_VALUES = 8  # a number with no more values has too few ranks for a normal score, and counts as a category
 # A smooth curve through a few quantiles maps values to scores. All quantiles would copy the sample's jitter into
 # every marginal. It is stored finely enough to be read by straight lines.
 RANK_KNOTS = 13
@@ -74,11 +73,7 @@ class Encoding:
     @classmethod
     def of(cls, columns: Sequence[Column]) -> Self:
         """The encoding of these training columns."""
-        curves = {}
-        for k, column in enumerate(columns):
-            is_rating = column.discrete and len(column.values) <= MAX_RATING_VALUES
-            if not column.levels and not is_rating:
-                curves[k] = RankCurve.of(column)
+        curves = {k: RankCurve.of(column) for k, column in enumerate(columns) if not column.has_few_values}
         return cls(columns, curves)
 
     @cached_property

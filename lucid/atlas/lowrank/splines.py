@@ -49,7 +49,7 @@ class Spline:
         return functions - self.offset
 
     @property
-    def sites(self) -> NDArray:
+    def abscissae(self) -> NDArray:
         """Greville's abscissae: the value at which each B-spline's coefficient is about the curve's height."""
         return np.convolve(self.knots[1:-1], np.ones(self.degree) / self.degree, "valid")
 

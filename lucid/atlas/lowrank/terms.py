@@ -100,20 +100,20 @@ class Smooth(Term):
     def prior(self, columns: Sequence[Column]) -> list[Component]:
         """A trend, bends anywhere, and fast change at either end. They are laid out as the curve's heights."""
         column = columns[self.covariate]
-        sites = self.spline.sites
-        ranks = splines.rank_scale(column, sites)
-        trends = np.hstack([priors.trend(sites), priors.trend(ranks)])
+        abscissae = self.spline.abscissae
+        ranks = splines.rank_scale(column, abscissae)
+        trends = np.hstack([priors.trend(abscissae), priors.trend(ranks)])
         heights = [Component("trend", column.name, priors.unit_size(trends))]
-        if len(sites) > 2:
+        if len(abscissae) > 2:
             heights.append(Component("bends", column.name, priors.bends(ranks)))
         if not column.discrete:
             for end, scale in {"low": splines.low_end_scale, "high": splines.high_end_scale}.items():
-                t = scale(column, sites)
+                t = scale(column, abscissae)
                 curves = np.hstack([priors.trend(t), END_BENDS * priors.bends(t)])
                 factor = priors.unit_size(priors.without_line(curves, ranks))
                 heights.append(Component("end", f"{column.name}, {end}", factor))
 
-        are_ramps = self.size < len(sites)
+        are_ramps = self.size < len(abscissae)
         if are_ramps:  # a ramp's weight is the step between two heights
             return [part._replace(factor=np.diff(part.factor, axis=0)) for part in heights]
         return [*heights, _balance(self.size)]
